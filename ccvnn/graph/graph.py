@@ -1,0 +1,72 @@
+"""Closed graphs: traversal, inlining and printing."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from operator import attrgetter
+from typing import Any
+
+from ccvnn.graph.dim import Dim
+from ccvnn.graph.node import Node
+from ccvnn.graph.source import current_source
+
+
+def postorder(outputs: Iterable[Node], since: int = 0) -> list[Node]:
+    """Return what `outputs` depend on, oldest first, leaving out nodes made before `since`."""
+    seen = {node for node in outputs if node.serial >= since}
+    stack = list(seen)
+    while stack:
+        for node in stack.pop().inputs:
+            if node not in seen and node.serial >= since:
+                seen.add(node)
+                stack.append(node)
+    return sorted(seen, key=attrgetter("serial"))
+
+
+@dataclass(frozen=True, slots=True)
+class Graph:
+    """A function from `inputs` to `outputs`. A node's params may hold one as a subgraph."""
+
+    inputs: tuple[Node, ...]
+    outputs: tuple[Node, ...]
+
+    def __call__(self, *arguments: Node) -> list[Node]:
+        """Repeat the graph on other nodes of the same specs."""
+        return self._repeat(arguments, {})
+
+    def bind(self, lengths: Mapping[str, int]) -> Graph:
+        """Return the graph with each `Dim` replaced by its value."""
+        inputs = tuple(node.op.node((), *_bind(node.params, lengths)) for node in self.inputs)
+        return Graph(inputs, tuple(self._repeat(inputs, lengths)))
+
+    def _repeat(self, arguments: Sequence[Node], lengths: Mapping[str, int]) -> list[Node]:
+        new = dict(zip(self.inputs, arguments, strict=True))
+        for node in postorder(self.outputs):
+            if node not in new:
+                current_source.set(node.source)
+                inputs = tuple(new[x] for x in node.inputs)
+                if lengths:
+                    new[node] = node.op.node(inputs, *_bind(node.params, lengths))
+                else:
+                    new[node] = node.on(inputs)
+        return [new[node] for node in self.outputs]
+
+    def __str__(self) -> str:
+        names = {node: f"in{i}" for i, node in enumerate(self.inputs)}
+        lines = [f"graph({', '.join(f'{names[x]}: {x.spec}' for x in self.inputs)}):"]
+        for node in postorder(self.outputs):
+            if node not in names:
+                names[node] = f"v{len(lines) - 1}"
+                arguments = [names[x] for x in node.inputs] + node.op.show(*node.params)
+                lines.append(f"  {names[node]}: {node.spec} = {node.op}({', '.join(arguments)})")
+        lines.append(f"  return {', '.join(names[node] for node in self.outputs)}")
+        return "\n".join(lines)
+
+
+def _bind(param: Any, lengths: Mapping[str, int]) -> Any:
+    if isinstance(param, Dim | Graph):
+        return param.bind(lengths)
+    if isinstance(param, tuple):
+        return tuple.__new__(type(param), [_bind(item, lengths) for item in param])
+    return param

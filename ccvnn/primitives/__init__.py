@@ -1,0 +1,65 @@
+"""The ops that graphs are made of. Each is declared once: shape, axis map, derivative, kernel."""
+
+from ccvnn.primitives.arithmetic import (
+    absolute,
+    add,
+    cos,
+    divide,
+    equal,
+    exp,
+    less,
+    less_equal,
+    log,
+    logical_and,
+    logical_not,
+    logical_or,
+    maximum,
+    minimum,
+    minus,
+    multiply,
+    negative,
+    not_equal,
+    plus,
+    power,
+    relu,
+    sigmoid,
+    sign,
+    sin,
+    sqrt,
+    square,
+    subtract,
+    tanh,
+)
+from ccvnn.primitives.assembly import assemble
+from ccvnn.primitives.base import CORE, Axes, Cotangent, Loops, Primitive, broadcast_shapes
+from ccvnn.primitives.contraction import contract
+from ccvnn.primitives.elementwise import (
+    Elementwise,
+    Slope,
+    alias,
+    cast,
+    copy,
+    ensure,
+    settle,
+    stop_gradient,
+    where,
+)
+from ccvnn.primitives.indexing import cumsum, flip, gather, iota, scatter_add, scatter_max
+from ccvnn.primitives.leaves import constant, placeholder, scalar_value, size
+from ccvnn.primitives.linear import full
+from ccvnn.primitives.reductions import Reduction, reduce_max, reduce_min, reduce_sum, unbroadcast
+from ccvnn.primitives.results import Multiple, result
+from ccvnn.primitives.views import (
+    Span,
+    Strides,
+    View,
+    Window,
+    along,
+    broadcast,
+    crop,
+    move_axis,
+    reshape,
+    restride,
+    transpose,
+    whole,
+)

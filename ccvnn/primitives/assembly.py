@@ -1,0 +1,72 @@
+"""Building an array from pieces: concatenation, padding and assignment to a slice."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from ccvnn.graph import Node, Spec
+from ccvnn.primitives.base import Cotangent, Loops
+from ccvnn.primitives.leaves import constant
+from ccvnn.primitives.linear import Linear, full
+from ccvnn.primitives.views import Span, Window, along, broadcast, crop, whole, with_batch
+
+
+class Assemble(Linear):
+    """Copy each input into its window of the result, in order.
+
+    The params are the shape, the windows, and whether later windows overwrite earlier ones.
+    Together the windows cover the result.
+    """
+
+    form = "assemble"
+
+    def concatenate(self, pieces: Sequence[Node], axis: int) -> Node:
+        """Join arrays that agree on every other axis."""
+        before, after = pieces[0].shape[:axis], pieces[0].shape[axis + 1 :]
+        windows, end = [], 0
+        for piece in pieces:
+            windows.append(along(piece.shape, axis, Span(end, 1, piece.shape[axis])))
+            end += piece.shape[axis]
+        return self.node(pieces, (*before, end, *after), tuple(windows), False)
+
+    def update(self, x: Node, window: Window, value: Node) -> Node:
+        """Return `x` with `value`, broadcast, in a window of it."""
+        value = broadcast(value, [span.length for span in window])
+        if window == whole(x.shape):
+            return value
+        return self.node([x, value], x.shape, (whole(x.shape), window), True)
+
+    def infer(self, inputs: Sequence[Node], *params: Any) -> Spec:
+        return Spec(params[0], inputs[0].dtype)
+
+    def loops(self, node: Node) -> Loops:
+        shape = node.shape
+        cut = tuple(
+            axis
+            for axis, everything in enumerate(whole(shape))
+            if any(window[axis] != everything for window in node.params[1])
+        )
+        axes = tuple(None if axis in cut else axis for axis in range(node.ndim))
+        return Loops(shape, tuple(range(node.ndim)), (axes,) * len(node.inputs), cut)
+
+    def transpose(self, node: Node, x: Node, i: int) -> Node:
+        _, windows, overlapping = node.params
+        for later in windows[i + 1 :] if overlapping else ():
+            x = self.update(x, later, full((), 0, x))
+        return crop(x, windows[i])
+
+    def pull(self, node: Node, cotangent: Cotangent, i: int) -> Cotangent | None:
+        if cotangent.mask is None and node.params[2] and i + 1 < len(node.inputs):
+            cotangent = Cotangent(cotangent.value, constant(True), zeroed=True)
+        return super().pull(node, cotangent, i)
+
+    def batch(self, node: Node, inputs: Sequence[Node], batched: Sequence[bool]) -> Node:
+        shape, windows, overlapping = node.params
+        inputs = with_batch(inputs, batched)
+        lead = inputs[0].shape[:1]
+        return self.node(inputs, lead + shape, tuple(whole(lead) + w for w in windows), overlapping)
+
+    def show(self, *params: Any) -> list[str]:
+        return [f"[{', '.join(crop.show(window))}]" for window in params[1]]
+
+
+assemble = Assemble("assemble")

@@ -1,0 +1,63 @@
+"""Nodes without inputs: placeholders, constants and symbolic sizes."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike, NDArray
+
+from ccvnn.graph import Dim, Node, Spec, next_serial
+from ccvnn.primitives.base import Primitive
+
+
+class Leaf(Primitive):
+    """An op whose params are its spec and one more value."""
+
+    def infer(self, inputs: Sequence[Node], *params: Any) -> Spec:
+        return params[0]
+
+
+class Placeholder(Leaf):
+    """An input of a graph, equal to no other."""
+
+    def __call__(self, spec: Spec) -> Node:
+        return self.node((), spec, next_serial())
+
+
+class Constant(Leaf):
+    """An array fixed in the graph. It is kept as bytes, which are immutable and hashable."""
+
+    def __call__(self, value: ArrayLike, dtype: DTypeLike | None = None) -> Node:
+        array = np.asarray(value, dtype)
+        return self.node((), Spec(array.shape, array.dtype), array.tobytes())
+
+    def value(self, node: Node) -> NDArray[Any]:
+        """Return the array, read-only."""
+        return np.frombuffer(node.params[1], node.dtype).reshape(node.shape)
+
+    def show(self, *params: Any) -> list[str]:
+        spec, data = params
+        return ["..." if spec.shape else str(np.frombuffer(data, spec.dtype)[0])]
+
+
+class Size(Leaf):
+    """A length as a number. It becomes a constant once the graph is bound."""
+
+    def __call__(self, length: int | Dim, dtype: DTypeLike) -> Node:
+        return self.node((), Spec((), np.dtype(dtype)), length)
+
+    def node(self, inputs: Sequence[Node], *params: Any) -> Node:
+        spec, length = params
+        if isinstance(length, Dim):
+            return super().node(inputs, *params)
+        return constant(length, spec.dtype)
+
+
+placeholder = Placeholder("placeholder")
+constant = Constant("constant")
+size = Size("size")
+
+
+def scalar_value(node: Node) -> Any:
+    """Return the Python number that a 0-d constant holds, or None for any other node."""
+    return constant.value(node).item() if node.op is constant and not node.shape else None

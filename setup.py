@@ -1,0 +1,57 @@
+"""Build the Cython modules. Metadata is in pyproject.toml."""
+
+import os
+import platform
+from pathlib import Path
+
+import numpy
+from Cython.Build import cythonize
+from setuptools import Extension, setup
+
+DEBUG = bool(os.environ.get("CCVNN_DEBUG"))
+
+# Loops over maths vectorise once errno and traps are out of the way. Never add -ffast-math.
+KERNEL_FLAGS = [
+    "-O3",
+    "-fno-math-errno",
+    "-fno-trapping-math",
+    "-fno-wrapv",
+    "-fno-strict-aliasing",
+    "-ffp-contract=fast",
+    "-DCYTHON_INLINE=inline __attribute__((always_inline))",
+]
+AVX2 = ["-mavx2", "-mfma"]
+AVX512 = [*AVX2, "-mavx512f", "-mavx512dq", "-mavx512bw", "-mavx512vl", "-mprefer-vector-width=512"]
+FLAGS = {
+    "_baseline": KERNEL_FLAGS,
+    "_avx2": KERNEL_FLAGS + AVX2,
+    "_avx512": KERNEL_FLAGS + AVX512,
+}
+LEFT_OUT = () if platform.machine().lower() in ("x86_64", "amd64") else ("_avx2", "_avx512")
+
+extensions = [
+    Extension(
+        ".".join(path.with_suffix("").parts),
+        [str(path)],
+        include_dirs=[numpy.get_include()],
+        define_macros=[("NPY_NO_DEPRECATED_API", "NPY_2_0_API_VERSION")],
+        extra_compile_args=[*FLAGS.get(path.stem, ["-O2"]), "-g" if DEBUG else "-g0"],
+    )
+    for path in sorted(Path("ccvnn").rglob("*.pyx"))
+    if path.stem not in LEFT_OUT
+]
+
+setup(
+    ext_modules=cythonize(
+        extensions,
+        build_dir="build/debug" if DEBUG else "build/cython",
+        compiler_directives={
+            "language_level": 3,
+            "boundscheck": DEBUG,
+            "initializedcheck": DEBUG,
+            "wraparound": False,
+            "cdivision": True,
+        },
+    ),
+    options={"build_ext": {"parallel": os.cpu_count()}},
+)
