@@ -1,0 +1,217 @@
+"""Algebraic simplification.
+
+No rule changes a special value or reassociates what the user wrote: ``x * 0`` and ``x - x`` stay.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from ccvnn import primitives as p
+from ccvnn.compiler.rewrite import Rewriter
+from ccvnn.graph import Graph, Node, current_source, postorder
+
+# These rules keep derivatives as well as values, so they also run before differentiation.
+simplify = Rewriter()
+# These run once no transform is left to see the graph.
+_last = Rewriter(simplify)
+
+
+def finalize(graph: Graph) -> Graph:
+    """Simplify a graph that is about to be compiled."""
+    return Graph(graph.inputs, tuple(_last(_expanded(graph))))
+
+
+def _expanded(graph: Graph) -> list[Node]:
+    """Replace each node that only stands for a subgraph by that subgraph."""
+    nodes = postorder(graph.outputs)
+    if not any(isinstance(node.op, p.Multiple) for node in nodes):
+        return list(graph.outputs)
+    new: dict[Node, Any] = {x: x for x in graph.inputs}
+    for node in nodes:
+        if node.op is p.result and isinstance(new[node.inputs[0]], list):
+            new[node] = new[node.inputs[0]][node.params[0]]
+        elif node not in new:
+            current_source.set(node.source)
+            inputs = tuple(new[x] for x in node.inputs)
+            body = node.op.body(node) if isinstance(node.op, p.Multiple) else None
+            if body is None:
+                new[node] = node.on(inputs)
+            else:
+                new[node] = Graph(body.inputs, tuple(_expanded(body)))(*inputs)
+    return [new[node] for node in graph.outputs]
+
+
+@simplify.rule(p.alias, p.copy)
+def drop_identity(node: Node) -> Node | None:
+    """alias(x) -> x"""
+    return node.inputs[0]
+
+
+_last.rule(p.stop_gradient)(drop_identity)
+
+
+@simplify.rule(p.reshape, p.transpose, p.crop)
+def view_of_scalar(node: Node) -> Node | None:
+    """view(broadcast(s)) -> broadcast(s), where s has one element"""
+    (x,) = node.inputs
+    if x.op is p.broadcast and x.inputs[0].size == 1:
+        return p.broadcast(p.reshape(x.inputs[0], ()), node.shape)
+    return None
+
+
+@simplify.rule(p.reshape, p.broadcast)
+def merge_views(node: Node) -> Node | None:
+    """reshape(reshape(x, a), b) -> reshape(x, b), and the same for broadcast"""
+    (x,) = node.inputs
+    if x.op is node.op or x.shape == node.shape:
+        return node.op(x.inputs[0] if x.op is node.op else x, node.shape)
+    return None
+
+
+@simplify.rule(p.transpose)
+def merge_transposes(node: Node) -> Node | None:
+    """transpose(transpose(x)) -> transpose(x)"""
+    (x,), (order,) = node.inputs, node.params
+    if x.op is p.transpose:
+        return p.transpose(x.inputs[0], [x.params[0][axis] for axis in order])
+    return None
+
+
+@simplify.rule(p.contract)
+def absorb_transposes(node: Node) -> Node | None:
+    """contract(transpose(a), b) -> contract(a, b), so that a's gradient is laid out as a is"""
+    if all(x.op is not p.transpose for x in node.inputs):
+        return None
+    arguments: list[Any] = []
+    for x, labels in zip(node.inputs, node.params, strict=False):
+        if x.op is p.transpose:
+            x, labels = x.inputs[0], [labels[x.params[0].index(i)] for i in range(x.ndim)]
+        arguments += x, labels
+    a, left, b, right = arguments
+    return p.contract(a, left, b, right, range(node.ndim))
+
+
+@simplify.rule(p.crop)
+def read_piece(node: Node) -> Node | None:
+    """crop(assemble(..., x at w, ...), w) -> x, if nothing has overwritten it"""
+    (x,), (window,) = node.inputs, node.params
+    if x.op is p.assemble:
+        _, windows, overlapping = x.params
+        if window in (windows[-1:] if overlapping else windows):
+            return x.inputs[-1 if overlapping else windows.index(window)]
+    return None
+
+
+@simplify.rule(p.Elementwise)
+def postpone_broadcast(node: Node) -> Node | None:
+    """f(broadcast(x), y) -> broadcast(f(x, y))"""
+    if all(x.op is not p.broadcast for x in node.inputs) or node.size == 0:
+        return None
+    inputs = [x.inputs[0] if x.op is p.broadcast else x for x in node.inputs]
+    return p.broadcast(node.op.node(inputs, *node.params), node.shape)
+
+
+@simplify.rule(p.Elementwise)
+def fold_constants(node: Node) -> Node | None:
+    """f(2, 3) -> a constant"""
+    if node.shape or any(x.op is not p.constant for x in node.inputs):
+        return None
+    values = [p.constant.value(x) for x in node.inputs]
+    if node.op is p.ensure and not values[0]:
+        return None  # it fails when the function is called
+    with np.errstate(all="ignore"):
+        return p.constant(node.op.reference(*values, *node.params), node.dtype)
+
+
+@simplify.rule(p.cast)
+def cast_to_bool(node: Node) -> Node | None:
+    """bool(x) -> x != 0"""
+    return p.not_equal(node.inputs[0], 0) if node.dtype == bool else None
+
+
+@simplify.rule(p.multiply, p.divide, p.plus, p.minus, p.logical_and, p.logical_or)
+def drop_neutral(node: Node) -> Node | None:
+    """x * 1 -> x. A user's x + 0 stays, since it turns -0 into 0."""
+    neutral = 0 if node.op in (p.plus, p.minus, p.logical_or) else 1
+    a, b = node.inputs
+    if p.scalar_value(b) == neutral:
+        return a
+    return b if node.op.commutative and p.scalar_value(a) == neutral else None
+
+
+@simplify.rule(p.where)
+def known_condition(node: Node) -> Node | None:
+    """where(True, a, b) -> a"""
+    condition, a, b = node.inputs
+    known = p.scalar_value(condition)
+    return None if known is None else p.broadcast(a if known else b, node.shape)
+
+
+@simplify.rule(p.where)
+def swap_sides(node: Node) -> Node | None:
+    """where(~c, a, b) -> where(c, b, a)"""
+    condition, a, b = node.inputs
+    return p.where(condition.inputs[0], b, a) if condition.op is p.logical_not else None
+
+
+@simplify.rule(p.negative, p.logical_not)
+def cancel_negations(node: Node) -> Node | None:
+    """--x -> x"""
+    (x,) = node.inputs
+    return x.inputs[0] if x.op is node.op else None
+
+
+@simplify.rule(p.multiply)
+def lift_negation(node: Node) -> Node | None:
+    """-a * b -> -(a * b), where a later sum can absorb it"""
+    for a, b in (node.inputs, node.inputs[::-1]):
+        if a.op is p.negative and a.shape == node.shape:
+            return a.inputs[0] * -b if b.op is p.constant else -(a.inputs[0] * b)
+    return None
+
+
+@simplify.rule(p.plus)
+def absorb_negation(node: Node) -> Node | None:
+    """a + -b -> a - b"""
+    for a, b in (node.inputs, node.inputs[::-1]):
+        if b.op is p.negative:
+            return a - b.inputs[0]
+    return None
+
+
+@simplify.rule(p.power)
+def small_power(node: Node) -> Node | None:
+    """x**2 -> square(x), and so on. The cube and the fourth power round twice, within 1.5 ULP."""
+    x, exponent = node.inputs
+    match p.scalar_value(exponent):
+        case 0:
+            return p.full(node.shape, 1, x)
+        case 1:
+            return x
+        case 2:
+            return p.square(x)
+        case 3:
+            return p.square(x) * x
+        case 4:
+            return p.square(p.square(x))
+        case 0.5:
+            return p.sqrt(x)
+        case -1 if x.dtype.kind == "f":
+            return 1 / x
+    return None
+
+
+@_last.rule(p.contract)
+def contract_without_matrix(node: Node) -> Node | None:
+    """Integer products, and dot products of matching rows, become a product and a sum."""
+    (a, b), (left, right, rank) = node.inputs, node.params
+    if node.dtype.kind == "f" and (set(left) != set(right) or not rank):
+        return None
+    extents = node.op.loops(node).extents
+
+    def spread(x: Node, labels: tuple[int, ...]) -> Node:
+        x = p.transpose(x, [labels.index(label) for label in sorted(labels)])
+        return p.reshape(x, [n if label in labels else 1 for label, n in enumerate(extents)])
+
+    return p.reduce_sum(spread(a, left) * spread(b, right), range(rank, len(extents)))

@@ -1,0 +1,172 @@
+"""Emit the instructions of one region."""
+
+import numpy as np
+
+from ccvnn import primitives as p
+from ccvnn.compiler.arrays import Storage, viewed, with_axes
+from ccvnn.compiler.layout import is_view, memory_order
+from ccvnn.compiler.memory import aligned_size
+from ccvnn.compiler.program import Array, Instruction, Region, Space
+from ccvnn.compiler.tasks import Operand, Task
+from ccvnn.graph import Node, Shape
+
+
+class Emitter:
+    """Turns tasks into instructions on one tile.
+
+    A value that only this region reads gets a scratch slot the size of a tile. One in `shared`
+    is written to its place in the whole array.
+    """
+
+    def __init__(self, region: Region, storage: Storage, shared: set[Node]) -> None:
+        self.region = region
+        self.preparations: list[Instruction] = []  # to run once, before the tiles
+        self.partials: list[tuple[Task, Array]] = []  # totals to add up afterwards
+        self._storage = storage
+        self._shared = shared
+        self._tiles: dict[Node, Array] = {}  # of the values computed here
+        self._copies: dict[tuple[Node, int], Array] = {}  # of others, with one axis innermost
+
+    def emit(self, task: Task) -> None:
+        """Append the instructions that compute a task."""
+        node = task.node
+        if 0 in node.shape:
+            return
+        inputs = [self._input(task, operand) for operand in task.operands]
+        result = self._result(task)
+        axis = (
+            task.result.index(task.row) if task.row is not None and not task.accumulates else None
+        )
+
+        def append(form: str, kernel: str, row: int | None, *operands: Array) -> None:
+            if 0 not in operands[0].shape:
+                self.region.instructions.append(
+                    Instruction(
+                        form, kernel, operands, row, task.accumulates, node.params, node.source
+                    )
+                )
+
+        start = 0 if task.form == "contract" and 0 in task.extents else node.op.start(node)
+        if start is not None:
+            value = with_axes(self._storage.scalar(start, result.dtype), (), result.shape)
+            append("map", "fill", axis, result, value)
+
+        if task.form == "assemble":
+            for piece, window in zip(inputs, node.params[1], strict=True):
+                strides, offset = p.restride(window, result.strides)
+                place = result._replace(
+                    shape=piece.shape, strides=strides, offset=result.offset + offset
+                )
+                append("map", "copy", axis, place, piece)
+        else:
+            extents = self._cut_shape(task.extents, task.row)
+            axes = [task.result, *[operand.axes for operand in task.operands]]
+            operands = map(with_axes, [result, *inputs], axes, [extents] * len(axes))
+            append(task.form, task.kernel, task.row, *operands)
+
+        if axis is not None and node in self._shared and result.buffer.space is Space.SCRATCH:
+            append("map", "copy", axis, self._cut(self._storage.whole(node), axis), result)
+
+    def _result(self, task: Task) -> Array:
+        node = task.node
+        if task.row is None:
+            return self._storage.whole(node)
+        if task.accumulates:
+            return self._total(task)
+        axis = task.result.index(task.row)
+        tile = self._cut(self._storage.whole(node), axis) if node in self._shared else None
+        if tile is None or not self._suits(tile, axis):
+            order = memory_order(self._storage.layouts[node])
+            tile = self._slot(self._cut_shape(node.shape, axis), node, order, axis)
+        self._tiles[node] = tile
+        return tile
+
+    def _total(self, task: Task) -> Array:
+        """Return the array that a task accumulates into: one per part, if there are several."""
+        node, region = task.node, self.region
+        # Sums of many tiles would lose digits in float32.
+        widened = node.op is p.reduce_sum and node.dtype == np.float32 and region.tile < region.rows
+        if region.parts == 1 and not widened:
+            return self._storage.whole(node)
+        dtype = np.dtype(np.float64) if widened else node.dtype
+        order = memory_order(self._storage.layouts[node])
+        partial = self._storage.allocate(Space.ARENA, node.shape, dtype, order)
+        partial = partial._replace(step=aligned_size(partial.buffer.size), by_part=True)
+        partial.buffer.size = partial.step * region.parts
+        self.partials.append((task, partial))
+        return partial
+
+    def _input(self, task: Task, operand: Operand) -> Array:
+        node = operand.node
+        if task.row is None:
+            return self._storage.whole(node)
+        if task.row not in operand.axes:
+            return self._fixed_input(task, operand)
+        axis = operand.axes.index(task.row)
+        if operand.producer and operand.producer.node in self._tiles:
+            return self._view_of_tile(node, axis)
+        tile = self._cut(self._storage.whole(node), axis)
+        if self._suits(tile, axis):
+            return tile
+        if (node, axis) not in self._copies:
+            slot = self._slot(tile.shape, node, memory_order(tile.strides), axis)
+            self._copies[node, axis] = self._copy(slot, tile, axis)
+        return self._copies[node, axis]
+
+    def _fixed_input(self, task: Task, operand: Operand) -> Array:
+        """Return an operand that every tile reads whole, transposed once if a matmul would."""
+        node, region = operand.node, self.region
+        array = self._storage.whole(node)
+        inner = task.node.ndim - 1
+        if task.form != "contract" or region.rows_in_lanes or inner not in operand.axes:
+            return array
+        axis = operand.axes.index(inner)
+        dense = array.strides[axis] in (0, node.dtype.itemsize) or node.shape[axis] == 1
+        if dense or region.tile * region.parts >= region.rows:
+            return array
+        if (node, axis) not in self._copies:
+            order = _innermost(memory_order(array.strides), axis)
+            packed = self._storage.allocate(Space.ARENA, node.shape, node.dtype, order)
+            self.preparations.append(Instruction("map", "copy", (packed, array)))
+            self._copies[node, axis] = packed
+        return self._copies[node, axis]
+
+    def _view_of_tile(self, node: Node, axis: int) -> Array:
+        views = []
+        while is_view(node):
+            views.append((node, axis))
+            axis, (node,) = node.op.origins(node)[axis], node.inputs
+        tile = self._tiles[node]
+        for view, new_axis in reversed(views):
+            shape = self._cut_shape(view.shape, new_axis)
+            while (result := viewed(tile, view, shape)) is None:
+                slot = self._storage.allocate(Space.SCRATCH, tile.shape, tile.dtype)
+                tile = self._copy(slot, tile, axis)
+            tile, axis = result, new_axis
+        return tile
+
+    def _suits(self, tile: Array, axis: int) -> bool:
+        return not self.region.rows_in_lanes or tile.strides[axis] in (0, tile.dtype.itemsize)
+
+    def _slot(self, shape: Shape, node: Node, order: list[int], axis: int) -> Array:
+        order = _innermost(order, axis) if self.region.rows_in_lanes else order
+        return self._storage.allocate(Space.SCRATCH, shape, node.dtype, order)
+
+    def _copy(self, destination: Array, source: Array, axis: int) -> Array:
+        self.region.instructions.append(Instruction("map", "copy", (destination, source), axis))
+        return destination
+
+    def _cut_shape(self, shape: Shape, axis: int | None) -> Shape:
+        if axis is None:
+            return shape
+        length = shape[axis] // self.region.rows * self.region.tile
+        return (*shape[:axis], length, *shape[axis + 1 :])
+
+    def _cut(self, array: Array, axis: int) -> Array:
+        """Return the first tile of a whole array, with the step that moves it to the others."""
+        step = array.strides[axis] * (array.shape[axis] // self.region.rows)
+        return array._replace(shape=self._cut_shape(array.shape, axis), step=step)
+
+
+def _innermost(order: list[int], axis: int) -> list[int]:
+    return [*(other for other in order if other != axis), axis]

@@ -1,0 +1,81 @@
+"""Group tasks into regions, and put the regions in order.
+
+A task *joins* a producer whose tiles are its own tiles. Any other value must be whole before it
+is read, so its reader stands at a later level. A region is what is joined within one level.
+"""
+
+import math
+from collections import defaultdict
+from dataclasses import dataclass, field
+
+from ccvnn.compiler.tasks import Operand, Task, upstream
+
+
+@dataclass(slots=True, eq=False)
+class Group:
+    """The tasks of one region. Each one's row loop is a multiple of `rows`; 0 means untiled."""
+
+    rows: int = 0
+    tasks: list[Task] = field(default_factory=list)
+
+
+def group_into_regions(tasks: list[Task]) -> list[Group]:
+    """Return the regions in an order that they can run in."""
+    # For each task: its producers, with the rows that it shares with each, or None.
+    edges = {
+        task: [(x.producer, _shared_rows(task, x)) for x in task.operands if x.producer]
+        for task in tasks
+    }
+    level = _levels(edges)
+
+    leader = {task: task for task in tasks}
+
+    def find(task: Task) -> Task:
+        while leader[task] is not task:
+            leader[task] = leader[leader[task]]
+            task = leader[task]
+        return task
+
+    for task in tasks:
+        for producer, _ in edges[task]:
+            if level[producer] == level[task]:
+                leader[find(task)] = find(producer)
+
+    groups: dict[object, Group] = defaultdict(Group)
+    for task in sorted(tasks, key=level.__getitem__):
+        if task.row is None:
+            groups[level[task]].tasks.append(task)
+        else:
+            group = groups[find(task)]
+            shared = [n for producer, n in edges[task] if n and level[producer] == level[task]]
+            group.rows = math.gcd(group.rows, task.extents[task.row], *shared)
+            group.tasks.append(task)
+    return list(groups.values())
+
+
+def _shared_rows(task: Task, operand: Operand) -> int | None:
+    assert operand.producer
+    if task.row is None and operand.producer.row is None:
+        return 0  # untiled tasks simply run in order
+    found = upstream(operand, task.row)
+    return found[1] if found and found[0] == operand.producer.row else None
+
+
+def _levels(edges: dict[Task, list[tuple[Task, int | None]]]) -> dict[Task, int]:
+    level: dict[Task, int] = {}
+    for task, producers in edges.items():
+        level[task] = max([level[x] + (rows is None) for x, rows in producers], default=0)
+
+    # That is as early as possible. Now delay each task that is joined to a reader, so that a
+    # forward pass is not cut in two because one layer's weights had to be prepared first.
+    latest: dict[Task, int] = {}
+    joined = set()
+    for task, producers in reversed(edges.items()):
+        if task in joined:
+            level[task] = latest[task]
+        for producer, rows in producers:
+            limit = level[task] - (rows is None)
+            latest[producer] = min(limit, latest.get(producer, limit))
+            if rows:
+                joined.add(producer)
+    return level

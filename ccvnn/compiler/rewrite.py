@@ -1,0 +1,65 @@
+"""The one driver of graph rewrites. It also merges equal nodes and drops dead ones."""
+
+from collections.abc import Callable, Hashable, Sequence
+from operator import attrgetter
+
+from ccvnn.graph import Node, Op, current_source, postorder
+from ccvnn.primitives import placeholder
+
+# Returns a node with the same spec and values, or None to pass.
+Rule = Callable[[Node], Node | None]
+
+
+class Rewriter:
+    """A set of rules, applied until none fits."""
+
+    def __init__(self, inherited: "Rewriter | None" = None) -> None:
+        self._declared: list[tuple[Op | type[Op], Rule]] = []
+        self._inherited = inherited
+        self._by_op: dict[Op, list[Rule]] = {}
+
+    def rule(self, *ops: Op | type[Op]) -> Callable[[Rule], Rule]:
+        """Declare a rule for some ops, or for whole families."""
+
+        def declare(rule: Rule) -> Rule:
+            self._declared += [(op, rule) for op in ops]
+            return rule
+
+        return declare
+
+    def rules_for(self, op: Op) -> list[Rule]:
+        """Return the rules to try on a node, in the order declared."""
+        if op not in self._by_op:
+            own = [rule for key, rule in self._declared if key is op or key in type(op).__mro__]
+            self._by_op[op] = own + (self._inherited.rules_for(op) if self._inherited else [])
+        return self._by_op[op]
+
+    def __call__(self, outputs: Sequence[Node], since: int = 0) -> list[Node]:
+        """Rewrite what leads to `outputs`, leaving alone the nodes made before `since`."""
+        rewritten: dict[Node, Node] = {}
+        distinct: dict[Hashable, Node] = {}
+        serial = attrgetter("serial")
+
+        # The loop below meets inputs first, so this recurses only through what one rule builds.
+        def visit(old: Node) -> Node:
+            if old.serial < since or old.op is placeholder:
+                return old
+            inputs = tuple([rewritten.get(x) or visit(x) for x in old.inputs])
+            operands = tuple(sorted(inputs, key=serial)) if old.op.commutative else inputs
+            key = old.op, operands, old.params
+            new = distinct.get(key)
+            if new is None:
+                # Always a new node, so that serial numbers keep following the program.
+                new = old.on(inputs)
+                for rule in self.rules_for(old.op):
+                    if (better := rule(new)) is not None:
+                        new = rewritten.get(better) or visit(better)
+                        break
+                distinct[key] = rewritten[new] = new
+            rewritten[old] = new
+            return new
+
+        for node in postorder(outputs, since):
+            current_source.set(node.source)
+            visit(node)
+        return [rewritten.get(node, node) for node in outputs]

@@ -1,0 +1,109 @@
+"""Choose, for each task, the loop that its tiles cut.
+
+Axis maps link a task's loops to its producers' loops. A connected set of linked loops is one
+*axis* of the computation, such as the batch or one layer's width. The axis that carries the most
+work becomes the rows of the tasks it touches; the tasks left over then choose among what remains.
+Any choice gives right results, because regions check each link again.
+"""
+
+import heapq
+import itertools
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
+
+from ccvnn.compiler.layout import Layouts, memory_order
+from ccvnn.compiler.tasks import Task, nbytes, upstream
+
+Loop = tuple[Task, int]
+Links = dict[Loop, list[tuple[int, Loop]]]  # with the bytes that pass along each
+
+SMALLEST_TILED_CYCLES = 16  # an axis with no task dearer than this is left alone
+ENOUGH_ROWS = 32  # a shorter axis makes poor tiles
+
+
+def choose_rows(tasks: list[Task], layouts: Layouts) -> None:
+    """Set `row` on every task that is worth tiling."""
+    links: Links = defaultdict(list)
+    for task in tasks:
+        for operand, loop in itertools.product(task.operands, task.divisible):
+            if operand.producer and (found := upstream(operand, loop)):
+                here, there = (task, loop), (operand.producer, found[0])
+                links[here].append((nbytes(operand.node), there))
+                links[there].append((nbytes(operand.node), here))
+
+    worth = _worth(tasks, layouts)
+    queue: list[tuple[float, int, list[Loop]]] = []
+    arrival = itertools.count()
+
+    def offer(loops: Iterable[Loop]) -> None:
+        for axis in _connected(loops, links):
+            if any(task.cycles > SMALLEST_TILED_CYCLES for task, _ in axis):
+                # A task that an axis meets twice can only be cut along one of the two.
+                visits = Counter(task for task, _ in axis)
+                score = sum(worth[loop] / visits[loop[0]] ** 2 for loop in axis)
+                heapq.heappush(queue, (-score, next(arrival), axis))
+
+    offer(worth)
+    while queue:
+        axis = heapq.heappop(queue)[2]
+        free = [loop for loop in axis if loop[0].row is None]
+        if len(free) == len(axis):
+            _spread(max(axis, key=worth.__getitem__), links)
+            free = [loop for loop in axis if loop[0].row is None]
+        offer(free)
+
+
+def _worth(tasks: list[Task], layouts: Layouts) -> dict[Loop, float]:
+    """Return how much it matters that each loop becomes the rows."""
+    feeds_matmul: set[Task | None] = set()
+    worth = {}
+    for task in reversed(tasks):
+        is_core = task.form == "contract" or task in feeds_matmul
+        if is_core:
+            feeds_matmul.update(x.producer for x in task.operands)
+        for loop in reversed(task.divisible):
+            # What comes after the last matmul, an optimizer say, tiles well enough on its own.
+            # Tiling a sum that a matmul still waits for would end the region early.
+            weight = 0.1 if not is_core or (task in feeds_matmul and loop not in task.result) else 1
+            worth[task, loop] = weight * _divided_cost(task, loop, layouts)
+    return dict(reversed(worth.items()))
+
+
+def _divided_cost(task: Task, loop: int, layouts: Layouts) -> float:
+    """Return the task's cost, scaled by the share of its data that tiles along `loop` divide."""
+    arrays = [(task.node, task.result), *[(x.node, x.axes) for x in task.operands]]
+    divided = 0.0
+    for node, axes in arrays:
+        if loop in axes:
+            # Tiles along an inner axis are scattered in memory, which costs a little.
+            order = [axes[i] for i in memory_order(layouts[node]) if node.shape[i] > 1]
+            divided += node.size * (1 if order[0] == loop else 0.8)
+    share = divided / sum(node.size for node, _ in arrays)
+    return task.cycles * share * min(1, task.extents[loop] / ENOUGH_ROWS)
+
+
+def _connected(loops: Iterable[Loop], links: Links) -> Iterator[list[Loop]]:
+    left = dict.fromkeys(loops)
+    for start in list(left):
+        if start in left:
+            del left[start]
+            axis = [start]
+            for loop in axis:
+                for _, neighbour in links[loop]:
+                    if neighbour in left:
+                        del left[neighbour]
+                        axis.append(neighbour)
+            yield axis
+
+
+def _spread(start: Loop, links: Links) -> None:
+    """Hand out rows from one loop outwards, over the links that carry the most data first."""
+    arrival = itertools.count()
+    frontier = [(0, next(arrival), start)]
+    while frontier:
+        task, loop = heapq.heappop(frontier)[2]
+        if task.row is None:
+            task.row = loop
+            for size, neighbour in links[task, loop]:
+                if neighbour[0].row is None:
+                    heapq.heappush(frontier, (-size, next(arrival), neighbour))

@@ -1,0 +1,97 @@
+"""Tasks: the nodes that compute something, with the views between them folded into operands."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from ccvnn import primitives as p
+from ccvnn.compiler.layout import base_of, is_view
+from ccvnn.compiler.program import Target
+from ccvnn.graph import Graph, Node, Shape, postorder
+from ccvnn.primitives import Axes
+
+
+class Operand(NamedTuple):
+    """An input of a task, the loop that walks each of its axes, and the task that produces it."""
+
+    node: Node
+    axes: Axes
+    producer: Task | None
+
+
+@dataclass(slots=True, eq=False)
+class Task:
+    """A loop nest that computes one node."""
+
+    node: Node
+    form: str
+    kernel: str
+    extents: Shape
+    result: Axes
+    operands: list[Operand]
+    divisible: list[int]  # the loops that can be cut into tiles
+    cycles: float
+    row: int | None = None  # the loop that is cut, if any
+    results: list[Node] = field(default_factory=list)  # for a node that has several
+
+    @property
+    def accumulates(self) -> bool:
+        """Whether the result is a total over the rows."""
+        return self.row is not None and self.row not in self.result
+
+
+def nbytes(node: Node) -> int:
+    """Return the size of a value."""
+    return node.size * node.dtype.itemsize
+
+
+def make_tasks(graph: Graph, target: Target) -> list[Task]:
+    """Return the graph's tasks in the order of the user's program."""
+    tasks = []
+    producers: dict[Node, Task] = {}
+    for node in postorder(graph.outputs):
+        if node.op is p.result:
+            producers[node] = producers[node.inputs[0]]
+            producers[node].results.append(node)
+        elif node.inputs and node.op.form != "view":
+            producers[node] = _task(node, producers, target)
+            tasks.append(producers[node])
+    return tasks
+
+
+def _task(node: Node, producers: dict[Node, Task], target: Target) -> Task:
+    op = node.op
+    if op.form == "host":
+        loops = p.Loops((), (), tuple((None,) * x.ndim for x in node.inputs))
+    else:
+        loops = op.loops(node)
+    operands = [
+        Operand(x, axes, producers.get(base_of(x)))
+        for x, axes in zip(node.inputs, loops.inputs, strict=True)
+    ]
+    steps = math.prod(loops.extents)
+    divisible = [i for i, n in enumerate(loops.extents) if steps and n > 1 and i not in loops.whole]
+    itemsize = max(node.dtype.itemsize, node.inputs[0].dtype.itemsize)
+    cycles = op.cost * max(steps, node.size) * itemsize / target.vector_bytes
+    return Task(node, op.form, op.kernel, loops.extents, loops.result, operands, divisible, cycles)
+
+
+def upstream(operand: Operand, loop: int | None) -> tuple[int, int] | None:
+    """Follow a loop back through an operand's views to the producer's loop that keeps in step.
+
+    Returns that loop and the most tiles that the two can both be cut into, or None if a tile of
+    the operand is not a tile of the producer's result.
+    """
+    if loop is None or operand.producer is None or loop not in operand.axes:
+        return None
+    node, axis = operand.node, operand.axes.index(loop)
+    rows = node.shape[axis]
+    while is_view(node):
+        axis, (node,) = node.op.origins(node)[axis], node.inputs
+        if axis is None:
+            return None
+        rows = math.gcd(rows, node.shape[axis])
+    found = operand.producer.result[axis] if node is operand.producer.node else None
+    return (found, rows) if found in operand.producer.divisible and found is not None else None

@@ -1,0 +1,102 @@
+"""The cost model: how a region's tiles are sized, laid out and shared among threads.
+
+The constants were tuned on the MLP and PINN rows of the benchmark. Costs are in cycles.
+"""
+
+import math
+
+from ccvnn.compiler.layout import base_of, is_view
+from ccvnn.compiler.program import Region, Target
+from ccvnn.compiler.regions import Group
+from ccvnn.compiler.tasks import Task, nbytes
+from ccvnn.graph import Node
+
+CYCLES_PER_THREAD = 12_000  # less work than this does not repay waking a thread
+CYCLES_PER_PART = 200_000  # spare parts this long let a fast thread help a slow one
+LONGEST_TILE = 200_000_000  # Ctrl-C is noticed between tiles
+SHORT_LOOP = 8  # the overhead of an inner loop
+PANEL_VECTORS = 4  # the width of the matmul's register block
+
+
+def plan_region(group: Group, target: Target, shared: set[Node]) -> Region:
+    """Return the empty region for a group. `shared` holds the values that other regions read."""
+    tasks, rows = group.tasks, group.rows
+    cut = [(task.node, task.row in task.result) for task in tasks]
+    cut += [(x.node, task.row in x.axes) for task in tasks for x in task.operands]
+    row_bytes = max(nbytes(node) for node, tiled in cut if tiled) / rows
+    fixed_bytes = sum(nbytes(node) for node in {node for node, tiled in cut if not tiled})
+    total_bytes = sum(nbytes(task.node) for task in tasks if task.accumulates)
+    cycles = sum(task.cycles for task in tasks)
+    lanes = target.vector_bytes // max(task.node.dtype.itemsize for task in tasks)
+    in_lanes = (
+        rows >= lanes
+        and row_bytes * lanes <= 2 * target.l1_bytes
+        and _lanes_are_faster(group, shared, lanes)
+    )
+
+    # A few operands of an instruction share L1, unless it is the weights that fill the caches.
+    tile = target.l1_bytes / 4 / row_bytes
+    granule = PANEL_VECTORS * lanes if in_lanes else lanes if tile >= lanes else 1
+    if any(task.form == "contract" for task in tasks):
+        tile = max(tile, min(512, max(64, 128 * fixed_bytes / target.l2_bytes)))
+        granule = granule if in_lanes else 4
+    tile = max(1, min(tile, rows * LONGEST_TILE / cycles))
+
+    # Each part has its own totals, which take about this long to clear and add up.
+    per_part = 4 * total_bytes / target.vector_bytes
+    threads = int(max(1, min(target.threads, cycles // (CYCLES_PER_THREAD + 2 * per_part))))
+    spare = cycles / threads // (CYCLES_PER_PART + 100 * per_part)
+    parts = threads * int(max(1, min(8, spare))) if threads > 1 else 1
+
+    tiles = _round_up(max(1, round(rows / tile)), parts)
+    if tiles <= parts and in_lanes:
+        granule = lanes
+    size = min(rows, _round_up(-(-rows // tiles), granule))
+    return Region(rows, size, min(parts, -(-rows // size)), in_lanes)
+
+
+def _round_up(n: int, multiple: int) -> int:
+    return -(-n // multiple) * multiple
+
+
+def _lanes_are_faster(group: Group, shared: set[Node], lanes: int) -> bool:
+    """Compare two layouts of a tile: as the arrays lie, or with the rows innermost.
+
+    With the rows in the vector lanes, no loop is short or ragged however narrow the values are.
+    The price is transposing what enters and leaves, and sums over rows that cross the lanes.
+    """
+    natural = crossed = 0.0
+    inside = {task.node for task in group.tasks}
+    moved = {task.node for task in group.tasks if task.node in shared and not task.accumulates}
+    for task in group.tasks:
+        assert task.row is not None
+        tiled = [x.node for x in task.operands if task.row in x.axes]
+        if task.extents[task.row] != group.rows:
+            return False
+        moved.update(node for node in tiled if base_of(node) not in inside)
+        if task.form == "contract":
+            if task.row in task.result and all(task.row in x.axes for x in task.operands[:2]):
+                return False  # a matrix for each row
+            width = next((n for n in reversed(task.node.shape) if n > 1), 1)
+            waste = task.cycles * (_round_up(width, lanes) / width - 1)
+            natural += waste + (group.rows * 4 if task.node.size == group.rows else 0)
+            if task.accumulates:
+                crossed += min(
+                    0.7 * task.cycles, waste + 0.1 * task.cycles + group.rows * width / 4
+                )
+        elif not _is_one_loop(task):
+            width = next(n for n in reversed(task.extents) if n > 1)
+            natural += math.prod(task.extents) / width * (SHORT_LOOP + width % 8)
+    for node in moved:
+        width = node.size // group.rows
+        crossed += 0 if width == 1 else node.size * (1 if width < lanes else 0.3)
+    return crossed < natural
+
+
+def _is_one_loop(task: Task) -> bool:
+    """Say whether a task's loops merge into one, because its operands all walk in step."""
+    steps = math.prod(task.extents)
+    arrays = [task.node, *[x.node for x in task.operands]]
+    return task.form in ("map", "reduce") and all(
+        node.size == 1 or (node.size == steps and not is_view(node)) for node in arrays
+    )
