@@ -1,0 +1,3 @@
+"""The kernels, built for AVX2."""
+
+include "kernels/all.pxi"

@@ -1,0 +1,3 @@
+"""The kernels, built for AVX-512."""
+
+include "kernels/all.pxi"

@@ -1,0 +1,3 @@
+"""The kernels, built for any processor."""
+
+include "kernels/all.pxi"

@@ -1,0 +1,11 @@
+from typing import Any
+
+from numpy.typing import NDArray
+
+from ccvnn.compiler import Program
+
+class Executable:
+    def __init__(self, program: Program) -> None: ...
+    @property
+    def program(self) -> Program: ...
+    def run(self, inputs: list[NDArray[Any]]) -> list[NDArray[Any]]: ...

@@ -1,0 +1,1 @@
+kernels: dict[str, int]

@@ -1,0 +1,187 @@
+"""Turn an instruction into a struct: merge and order its loops, and pick its kernel."""
+
+from cpython.mem cimport PyMem_Malloc
+from libc.stdlib cimport labs
+from libc.string cimport memcpy, memset
+
+from ccvnn.cpu._abi cimport UfuncLoop
+
+from ccvnn.compiler.program import Space
+from ccvnn.cpu import library
+
+cdef enum:
+    MAX_LOOPS = 128  # a contraction of two arrays of NumPy's highest rank
+    # Below this size in any direction, BLAS spends more on packing than it gains.
+    BLAS_EXTENT = 512
+
+cdef struct Nest:
+    int depth
+    int operands
+    Loop loops[MAX_LOOPS]
+
+
+cdef int locate(Address* address, array, program) except -1:
+    """Say where an array starts, and how that moves from tile to tile."""
+    buffer = array.buffer
+    address.offset, address.step = array.offset, array.step
+    address.moves_by = BY_PART if array.by_part else BY_ROW
+    if buffer.space is Space.ARGUMENT:
+        address.base = FIRST_ARGUMENT + buffer.place
+        return 0
+    address.base = CONSTANTS if buffer.space is Space.CONSTANT else ARENA
+    address.offset += buffer.place
+    if buffer.space is Space.SCRATCH:
+        address.offset += program.arena_bytes
+        address.moves_by, address.step = BY_THREAD, program.scratch_bytes
+    return 0
+
+
+cdef int link(Code* code, instruction, program, Py_ssize_t rows, Py_ssize_t tile) except -1:
+    """Fill in zeroed `code` for a tile of `rows` rows, where a full one has `tile`."""
+    cdef tuple operands = instruction.operands
+    cdef Block* block = &code.block
+    cdef Nest nest
+    cdef int k
+    block.operands = nest.operands = len(operands)
+    for k, array in enumerate(operands):
+        locate(&code.address[k], array, program)
+        block.itemsize[k], block.kind[k] = array.dtype.itemsize, ord(array.dtype.kind)
+        if array.core:
+            block.core_extent, block.core_stride[k] = array.core
+
+    nest.depth = 0
+    for i, extent in enumerate(operands[0].shape):
+        extent = extent // tile * rows if i == instruction.row else extent
+        if extent > 1:
+            memset(&nest.loops[nest.depth], 0, sizeof(Loop))
+            nest.loops[nest.depth].extent = extent
+            for k in range(nest.operands):
+                nest.loops[nest.depth].stride[k] = operands[k].strides[i]
+            nest.depth += 1
+
+    choice = library.choose(instruction)
+    code.kernel = <Kernel><size_t>choice.kernel
+    block.loop, block.loop_data = <UfuncLoop><size_t>choice.loop, <void*><size_t>choice.loop_data
+    code.accumulates = instruction.accumulates
+    if instruction.form == "contract":
+        arrange_product(code, &nest)
+    else:
+        arrange(block, &nest, instruction.form in ("reduce", "scatter"))
+        if choice.needs_dense:
+            stage(code)
+
+    code.depth = nest.depth
+    if nest.depth:
+        code.outer = <Loop*>PyMem_Malloc(nest.depth * sizeof(Loop))
+        if not code.outer:
+            raise MemoryError
+        memcpy(code.outer, nest.loops, nest.depth * sizeof(Loop))
+    return 0
+
+
+cdef void order_loops(Nest* nest, int major, int minor) noexcept:
+    """Sort the loops by two operands' strides, then merge those that every operand runs across."""
+    cdef Loop* loops = nest.loops
+    cdef int i, j, k
+    for i in range(1, nest.depth):
+        j = i
+        while j and is_outside(&loops[j], &loops[j - 1], major, minor):
+            loops[j], loops[j - 1] = loops[j - 1], loops[j]
+            j -= 1
+    for i in reversed(range(1, nest.depth)):
+        for k in range(nest.operands):
+            if loops[i - 1].stride[k] != loops[i].extent * loops[i].stride[k]:
+                break
+        else:
+            loops[i].extent *= loops[i - 1].extent
+            take(nest, i - 1)
+
+
+cdef bint is_outside(Loop* a, Loop* b, int major, int minor) noexcept:
+    cdef int k = major if labs(a.stride[major]) != labs(b.stride[major]) else minor
+    return labs(a.stride[k]) > labs(b.stride[k])
+
+
+cdef Loop take(Nest* nest, int i) noexcept:
+    """Remove a loop and return it. For -1, return a loop of one step."""
+    cdef Loop loop
+    memset(&loop, 0, sizeof(Loop))
+    loop.extent = 1
+    if i >= 0:
+        loop = nest.loops[i]
+        nest.depth -= 1
+        for i in range(i, nest.depth):
+            nest.loops[i] = nest.loops[i + 1]
+    return loop
+
+
+cdef void give(Block* block, int position, Loop loop) noexcept:
+    cdef int k
+    block.extent[position] = loop.extent
+    for k in range(block.operands):
+        block.stride[k][position] = loop.stride[k]
+
+
+cdef void arrange(Block* block, Nest* nest, bint reduces) noexcept:
+    """Give the kernel the loop that is densest in memory, and the best one to pair with it."""
+    cdef int i, k, second
+    order_loops(nest, reduces, 1 - reduces)
+    cdef Loop inner = take(nest, nest.depth - 1)
+    if inner.extent == 1:
+        for k in range(nest.operands):
+            inner.stride[k] = block.itemsize[k]
+    second = nest.depth - 1
+    for i in range(nest.depth):
+        if reduces and inner.stride[0] and not nest.loops[i].stride[0]:
+            second = i  # whole rows are added up
+        for k in range(1, nest.operands):
+            if not reduces and inner.stride[k] and nest.loops[i].stride[k] == block.itemsize[k]:
+                second = i  # a transposed operand is read in squares
+    give(block, 0, take(nest, second))
+    give(block, 1, inner)
+
+
+cdef void stage(Code* code) except *:
+    """Wrap a kernel that needs dense operands, if it would not get them."""
+    cdef Block* block = &code.block
+    cdef bint any_moves = False, any_staged = False, may_repeat
+    cdef int k
+    for k in range(block.operands):
+        may_repeat = k > 0 and (any_moves or k + 1 < block.operands)
+        any_moves |= k > 0 and block.stride[k][1] != 0
+        block.staged[k] = block.stride[k][1] != block.itemsize[k] and not (
+            may_repeat and block.stride[k][1] == 0)
+        any_staged |= block.staged[k]
+    if any_staged:
+        block.wrapped, code.kernel = code.kernel, <Kernel><size_t>library.STAGED
+
+
+cdef int longest(Nest* nest, int moving, int still) noexcept:
+    """Find the longest loop that one operand stands still along, and another moves along."""
+    cdef int i, best = -1
+    for i in range(nest.depth):
+        if not nest.loops[i].stride[still] and (moving < 0 or nest.loops[i].stride[moving]):
+            if best < 0 or nest.loops[i].extent > nest.loops[best].extent:
+                best = i
+    return best
+
+
+cdef void arrange_product(Code* code, Nest* nest) noexcept:
+    """Find m, n and k, so that the result is dense along n, swapping the factors if need be."""
+    cdef Block* block = &code.block
+    cdef Loop* loops = nest.loops
+    cdef int i, n = -1
+    order_loops(nest, 0, 1)
+    for i in range(nest.depth):
+        if loops[i].stride[0] == block.itemsize[0] and not (
+                loops[i].stride[1] and loops[i].stride[2]):
+            n = i
+    if (n >= 0 and loops[n].stride[1]) or (n < 0 and longest(nest, 0, 2) < 0):
+        code.address[1], code.address[2] = code.address[2], code.address[1]
+        for i in range(nest.depth):
+            loops[i].stride[1], loops[i].stride[2] = loops[i].stride[2], loops[i].stride[1]
+    give(block, 1, take(nest, n))
+    give(block, 0, take(nest, longest(nest, 0, 2)))
+    give(block, 2, take(nest, longest(nest, -1, 0)))
+    if min(block.extent[0], block.extent[1], block.extent[2]) < BLAS_EXTENT:
+        block.loop = NULL

@@ -1,0 +1,6 @@
+from typing import Any
+
+import numpy as np
+
+def instruction_sets() -> list[str]: ...
+def borrow_loop(ufunc: np.ufunc, dtypes: tuple[np.dtype[Any], ...]) -> tuple[int, int]: ...

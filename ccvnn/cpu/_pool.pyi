@@ -1,0 +1,3 @@
+max_threads: int
+
+def stop_workers() -> None: ...

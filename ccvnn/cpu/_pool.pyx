@@ -1,0 +1,175 @@
+"""The thread pool: Python threads parked in a loop that never takes the GIL.
+
+OpenMP would hang after a fork and clash with other libraries' runtimes. Here a fork and join
+takes about a microsecond. One job runs at a time; a second caller does its parts by itself.
+"""
+
+import os
+import threading
+
+from cpython.pythread cimport (
+    WAIT_LOCK, PyThread_acquire_lock, PyThread_allocate_lock, PyThread_release_lock,
+    PyThread_type_lock,
+)
+from libc.stdint cimport int64_t
+from posix.time cimport CLOCK_MONOTONIC, clock_gettime, timespec
+
+cdef extern from "<sched.h>" nogil:
+    int sched_yield()
+
+cdef extern from * nogil:
+    enum:
+        ORDERED "__ATOMIC_SEQ_CST"
+    int64_t load "__atomic_load_n"(int64_t* p, int order)
+    int64_t exchange "__atomic_exchange_n"(int64_t* p, int64_t value, int order)
+    int64_t add "__atomic_add_fetch"(int64_t* p, int64_t value, int order)
+    bint replace "__sync_bool_compare_and_swap"(int64_t* p, int64_t old, int64_t new)
+
+cdef enum:
+    MAX_THREADS = 256
+    POLLS_PER_YIELD = 500
+
+# Long enough to span the Python between two training steps; waking a sleeper takes as long.
+cdef double SPIN_SECONDS = 100e-6
+
+cdef struct Sleeper:
+    int64_t asleep
+    PyThread_type_lock alarm  # held, except to wake the thread
+
+cdef struct Pool:
+    int64_t offer  # the job's thread count << 32 | the number of parts that nobody has taken
+    int64_t unfinished
+    int64_t busy
+    int64_t stopping
+    Task task
+    void* job
+    int parts
+
+cdef Pool pool
+cdef Sleeper[MAX_THREADS] sleepers
+cdef list workers = []
+cdef object roster_lock = threading.RLock()
+
+max_threads = MAX_THREADS
+
+
+cdef double now() noexcept nogil:
+    cdef timespec time
+    clock_gettime(CLOCK_MONOTONIC, &time)
+    return time.tv_sec + 1e-9 * time.tv_nsec
+
+
+cdef inline bint is_open(int64_t offer, int thread) noexcept nogil:
+    return offer & 0xFFFFFFFFU != 0 and thread < offer >> 32
+
+
+cdef void take_parts(int thread) noexcept nogil:
+    cdef int64_t offer = load(&pool.offer, ORDERED)
+    while is_open(offer, thread):
+        # The job cannot end before a part that is taken does, so its fields hold still.
+        if replace(&pool.offer, offer, offer - 1):
+            pool.task(pool.job, pool.parts - <int>(offer & 0xFFFFFFFFU), thread)
+            add(&pool.unfinished, -1, ORDERED)
+        offer = load(&pool.offer, ORDERED)
+
+
+cdef inline bint is_wanted(int thread) noexcept nogil:
+    return is_open(load(&pool.offer, ORDERED), thread) or load(&pool.stopping, ORDERED)
+
+
+cdef void wait_until_wanted(int thread) noexcept nogil:
+    cdef double deadline = now() + SPIN_SECONDS
+    cdef int _
+    while now() < deadline:
+        for _ in range(POLLS_PER_YIELD):
+            if is_wanted(thread):
+                return
+        sched_yield()
+    exchange(&sleepers[thread].asleep, 1, ORDERED)
+    # Whoever clears the flag decides: if it was not this thread, the alarm is about to ring.
+    if not (is_wanted(thread) and exchange(&sleepers[thread].asleep, 0, ORDERED)):
+        PyThread_acquire_lock(sleepers[thread].alarm, WAIT_LOCK)
+
+
+cdef void wake(int threads) noexcept nogil:
+    cdef int thread
+    for thread in range(1, threads):
+        if load(&sleepers[thread].asleep, ORDERED):
+            if exchange(&sleepers[thread].asleep, 0, ORDERED):
+                PyThread_release_lock(sleepers[thread].alarm)
+
+
+cdef void run_parts(Task task, void* job, int parts, int threads) noexcept nogil:
+    """Run every part, on up to `threads` threads, the caller among them."""
+    cdef int part, _
+    if parts == 1 or exchange(&pool.busy, 1, ORDERED):
+        for part in range(parts):
+            task(job, part, 0)
+        return
+    threads = min(threads, parts)
+    pool.task, pool.job, pool.parts, pool.unfinished = task, job, parts, parts - 1
+    exchange(&pool.offer, <int64_t>threads << 32 | (parts - 1), ORDERED)
+    wake(threads)
+    task(job, 0, 0)
+    take_parts(0)
+    while load(&pool.unfinished, ORDERED):
+        for _ in range(POLLS_PER_YIELD):
+            if not load(&pool.unfinished, ORDERED):
+                break
+        else:
+            sched_yield()
+    exchange(&pool.busy, 0, ORDERED)
+
+
+def _work(int thread):
+    with nogil:
+        while not load(&pool.stopping, ORDERED):
+            take_parts(thread)
+            wait_until_wanted(thread)
+
+
+cdef int start_workers(int threads) except -1:
+    """See that there are enough workers. Jobs are right without them, only slower."""
+    cdef int thread
+    if len(workers) + 1 >= threads:
+        return 0
+    with roster_lock:
+        for thread in range(len(workers) + 1, threads):
+            if not sleepers[thread].alarm:
+                sleepers[thread].alarm = PyThread_allocate_lock()
+                PyThread_acquire_lock(sleepers[thread].alarm, WAIT_LOCK)
+            worker = threading.Thread(target=_work, args=(thread,), name="ccvnn", daemon=True)
+            worker.start()
+            workers.append(worker)
+    return 0
+
+
+def stop_workers():
+    """End the workers. The next job that wants them starts new ones."""
+    with roster_lock:
+        exchange(&pool.stopping, 1, ORDERED)
+        wake(MAX_THREADS)
+        try:
+            while workers:
+                workers[0].join()
+                del workers[0]
+        finally:
+            exchange(&pool.stopping, 0, ORDERED)
+
+
+def _before_fork():
+    roster_lock.acquire()
+    stop_workers()
+
+
+def _after_fork_in_child():
+    global roster_lock
+    roster_lock = threading.RLock()
+    pool.offer = pool.busy = 0  # any job belonged to a thread that the child does not have
+
+
+os.register_at_fork(
+    before=_before_fork,
+    after_in_parent=lambda: roster_lock.release(),
+    after_in_child=_after_fork_in_child,
+)

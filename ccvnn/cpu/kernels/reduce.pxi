@@ -1,0 +1,103 @@
+# Floating-point sums. The result already holds a total, which a kernel adds to.
+
+ctypedef fused total:
+    float
+    double
+
+cdef enum:
+    PAIRWISE_VECTORS = 32  # longer runs are halved, so the error grows with the logarithm
+
+
+cdef vector sum_vectors(vector* kind, const char* x, Py_ssize_t count) noexcept nogil:
+    cdef Py_ssize_t i, j, half = count // 2
+    if count > PAIRWISE_VECTORS:
+        return (sum_vectors(kind, x, half)
+                + sum_vectors(kind, x + half * VECTOR_BYTES, count - half))
+    cdef vector[4] partial
+    for j in range(4):
+        partial[j] = zeros(kind)
+    for i in range(count // 4):
+        for j in range(4):
+            partial[j] = partial[j] + load(kind, x + (4 * i + j) * VECTOR_BYTES, 0)
+    for i in range(count // 4 * 4, count):
+        partial[0] = partial[0] + load(kind, x + i * VECTOR_BYTES, 0)
+    return (partial[0] + partial[1]) + (partial[2] + partial[3])
+
+
+cdef inline void sum_dense(vector* kind, void* out, const char* x, Py_ssize_t n) noexcept nogil:
+    cdef Py_ssize_t count = n // lanes(kind), rest = n % lanes(kind) * element_size(kind)
+    cdef vector v = sum_vectors(kind, x, count)
+    if rest:
+        v = v + load(kind, x + count * VECTOR_BYTES, rest)
+    sum_lanes(&v, 1)
+    memcpy(out, &v, element_size(kind))
+
+
+cdef double sum_strided(const real* x, Py_ssize_t step, Py_ssize_t n) noexcept nogil:
+    cdef Py_ssize_t i, half = n // 2
+    if n > PAIRWISE_VECTORS:
+        return sum_strided(x, step, half) + sum_strided(x + half * step, step, n - half)
+    cdef double result = 0
+    for i in range(n):
+        result += x[i * step]
+    return result
+
+
+cdef inline real sum_line(const real* x, Py_ssize_t step, Py_ssize_t n) noexcept nogil:
+    cdef real result
+    if step != 1:
+        return <real>sum_strided(x, step, n)
+    if real is float:
+        sum_dense(<floats*>NULL, &result, <const char*>x, n)
+    else:
+        sum_dense(<doubles*>NULL, &result, <const char*>x, n)
+    return result
+
+
+cdef inline void add_rows(total* out, Py_ssize_t out_step, const real* x, Py_ssize_t step,
+                          Py_ssize_t pitch, Py_ssize_t n, int rows) noexcept nogil:
+    cdef Py_ssize_t i
+    cdef int row
+    cdef real column
+    for i in range(n):
+        column = x[i * step]
+        for row in range(1, rows):
+            column += x[i * step + row * pitch]
+        out[i * out_step] += column
+
+
+cdef inline void sum_block(const Block* b, total** data, real* kind) noexcept nogil:
+    cdef Py_ssize_t row = 0, rows = b.extent[0], n = b.extent[1]
+    cdef Py_ssize_t out_step = b.stride[0][1] // <Py_ssize_t>sizeof(total)
+    cdef Py_ssize_t step = b.stride[1][1] // <Py_ssize_t>sizeof(real)
+    cdef Py_ssize_t pitch = b.stride[1][0] // <Py_ssize_t>sizeof(real)
+    cdef const real* x = <real*>data[1]
+    cdef total* out = data[0]
+    cdef double running = 0
+    if out_step == 0 and b.stride[0][0] == 0:
+        for row in range(rows):
+            running += sum_line(x + row * pitch, step, n)
+        out[0] += running
+    elif out_step == 0:
+        for row in range(rows):
+            (<total*>row_of(b, data, 0, row))[0] += sum_line(x + row * pitch, step, n)
+    elif out_step == 1 and step == 1 and b.stride[0][0] == 0:
+        while row + 8 <= rows:
+            add_rows(out, 1, x + row * pitch, 1, pitch, n, 8)
+            row += 8
+        for row in range(row, rows):
+            add_rows(out, 1, x + row * pitch, 1, pitch, n, 1)
+    else:
+        for row in range(rows):
+            add_rows(<total*>row_of(b, data, 0, row), out_step, x + row * pitch, step, 0, n, 1)
+
+
+cdef Py_ssize_t sum_kernel(const Block* b, char** data, bint fresh) noexcept nogil:
+    """Sum in the input's precision, into totals that are at least as wide."""
+    if b.itemsize[0] == 4:
+        sum_block(b, <float**>data, <float*>NULL)
+    elif b.itemsize[1] == 4:
+        sum_block(b, <double**>data, <float*>NULL)
+    else:
+        sum_block(b, <double**>data, <double*>NULL)
+    return 0

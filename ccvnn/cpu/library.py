@@ -1,0 +1,62 @@
+"""The kernels that this machine runs, and which of them an instruction gets."""
+
+import functools
+import importlib
+import os
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ccvnn.compiler.program import Instruction
+from ccvnn.cpu import _generic, _machine
+from ccvnn.graph import Op
+
+INSTRUCTION_SETS = ("baseline", "avx2", "avx512")
+
+
+def _instruction_set() -> str:
+    limit = os.environ.get("CCVNN_ISA") or INSTRUCTION_SETS[-1]
+    if limit not in INSTRUCTION_SETS:
+        raise ValueError(f"CCVNN_ISA is {limit!r}; it must be one of {', '.join(INSTRUCTION_SETS)}")
+    return _machine.instruction_sets()[: INSTRUCTION_SETS.index(limit) + 1][-1]
+
+
+instruction_set = _instruction_set()
+_build = importlib.import_module(f"ccvnn.cpu._{instruction_set}")
+vector_bytes: int = _build.vector_bytes
+STAGED: int = _build.universal_kernels["staged"]
+
+
+class Choice(NamedTuple):
+    """The addresses of a kernel, and of any ufunc loop that it calls."""
+
+    kernel: int
+    loop: int = 0
+    loop_data: int = 0
+    needs_dense: bool = False
+
+
+def choose(instruction: Instruction) -> Choice:
+    """Return a kernel of ours if there is one, and otherwise one that borrows a ufunc's loop."""
+    dtypes = tuple([operand.dtype for operand in instruction.operands])
+    return _choose(instruction.form, instruction.kernel, dtypes)
+
+
+@functools.cache
+def _choose(form: str, name: str, dtypes: tuple[np.dtype[Any], ...]) -> Choice:
+    result, *inputs = dtypes
+    real = result in (np.float32, np.float64)
+    if form == "contract":
+        return Choice(_build.real_kernels[name], *_machine.borrow_loop(np.matmul, (result,) * 3))
+    if name in ("gather", "ensure"):
+        return Choice(_generic.kernels[name])
+    if form == "map":
+        if name in _build.universal_kernels:
+            return Choice(_build.universal_kernels[name], needs_dense=name in ("cast", "where"))
+        if real and name in _build.real_kernels:
+            return Choice(_build.real_kernels[name], needs_dense=True)
+    elif real and name == "add":
+        return Choice(_build.real_kernels["sum"] if form == "reduce" else _generic.kernels[form])
+    signature = (*inputs, result) if form == "map" else (result,) * 3
+    loop = _machine.borrow_loop(Op.registry[name].reference, signature)
+    return Choice(_generic.kernels[form], *loop)

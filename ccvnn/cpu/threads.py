@@ -1,0 +1,66 @@
+"""How many threads programs use, and keeping BLAS's own threads out of their way."""
+
+import contextlib
+import functools
+import operator
+import os
+import threading
+from collections.abc import Iterator
+from typing import Any
+
+from ccvnn.compiler import Target
+from ccvnn.cpu import _pool, library
+
+
+def _default_threads() -> int:
+    usable = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    cap = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
+    limit = int(cap) if cap.isdecimal() and int(cap) else _pool.max_threads
+    return min(usable or 1, limit, _pool.max_threads)
+
+
+target = Target(_default_threads(), library.vector_bytes)
+
+
+def get_num_threads() -> int:
+    """Return the most threads that a compiled call uses, the caller's included."""
+    return target.threads
+
+
+def set_num_threads(n: int) -> None:
+    """Set the most threads that a compiled call uses, the caller's included.
+
+    The default is the number of CPUs that the process may run on, capped by ``OMP_NUM_THREADS``.
+    Sums are split by thread count, so their last bits can change with it.
+    """
+    global target
+    if not 1 <= operator.index(n) <= _pool.max_threads:
+        raise ValueError(f"the number of threads must be from 1 to {_pool.max_threads}, not {n}")
+    if n < target.threads:
+        _pool.stop_workers()
+    target = target._replace(threads=int(n))
+
+
+@functools.cache
+def _blas() -> Any:
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController().select(user_api="blas")
+
+
+_blas_lock = threading.Lock()
+_blas_limits: list[Any] = []
+
+
+@contextlib.contextmanager
+def single_threaded_blas() -> Iterator[None]:
+    """Hold BLAS to one thread, since ours already split the product. The last to leave restores."""
+    with _blas_lock:
+        _blas_limits.append(_blas_limits[0] if _blas_limits else _blas().limit(limits=1))
+    try:
+        yield
+    finally:
+        with _blas_lock:
+            limits = _blas_limits.pop()
+            if not _blas_limits:
+                limits.restore_original_limits()
