@@ -1,0 +1,60 @@
+"""The state of the trace in progress, which is local to a thread or an async task."""
+
+from __future__ import annotations
+
+from contextvars import ContextVar, Token
+from typing import TYPE_CHECKING, Any
+
+from ccvnn.graph import Node, current_source
+from ccvnn.trace.user_code import calling_line
+
+if TYPE_CHECKING:
+    from ccvnn.trace.random import Draw
+    from ccvnn.trace.variable import Variable
+
+MAX_OPERATIONS = 200_000
+
+active_trace: ContextVar[Trace | None] = ContextVar("active_trace", default=None)
+
+
+class Trace:
+    """What a function touches, besides its arguments, while it runs on symbols."""
+
+    _token: Token[Trace | None]
+
+    def __init__(self) -> None:
+        self.reads: dict[Variable, Node] = {}  # the input that stands for each variable
+        self.writes: dict[Variable, Node] = {}
+        self.draws: list[Draw] = []
+        self.watched: dict[int, Any] = {}
+        self.refuses_draws: str | None = None  # the reason, while there is one
+        self.operations = 0
+
+    def watch(self, value: Any) -> None:
+        """Have the function traced again if this object's attributes change."""
+        self.watched[id(value)] = value
+
+    def __enter__(self) -> Trace:
+        self._token = active_trace.set(self)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        active_trace.reset(self._token)
+
+
+def begin_operation() -> Trace:
+    """Note that the user's current line is about to add to the graph."""
+    trace = active_trace.get()
+    if trace is None:
+        raise TypeError(
+            "this value was traced in a call that has ended. Return it from the compiled "
+            "function instead of storing it"
+        )
+    trace.operations += 1
+    if trace.operations > MAX_OPERATIONS:
+        raise ValueError(
+            f"the trace has passed {MAX_OPERATIONS:,} operations. A Python loop is unrolled: "
+            "use whole-array operations or vmap, or compile the loop's body and call it in the loop"
+        )
+    current_source.set(calling_line())
+    return trace

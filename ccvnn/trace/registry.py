@@ -1,0 +1,45 @@
+"""Which of NumPy's functions and array methods can be traced, and by what."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+FUNCTIONS: dict[Any, Callable[..., Any]] = {}
+METHODS: dict[str, Any] = {}  # functions and properties
+REFUSED: dict[Any, str] = {}  # with the reason
+
+
+def implements(*functions: Any, method: str | None = None) -> Callable[[F], F]:
+    """Declare what traces some NumPy functions, and perhaps the array method of that meaning."""
+
+    def declare(implementation: F) -> F:
+        # Python's own complaints about arguments then use the name that the user called.
+        implementation.__qualname__ = name_of(functions[0]) if functions else f"ndarray.{method}"
+        FUNCTIONS.update(dict.fromkeys(functions, implementation))
+        if method:
+            METHODS[method] = implementation
+        return implementation
+
+    return declare
+
+
+def implementation_of(function: Any) -> Callable[..., Any]:
+    """Return what traces a NumPy function."""
+    if function not in FUNCTIONS:
+        raise untraceable(function)
+    return FUNCTIONS[function]
+
+
+def untraceable(function: Any) -> TypeError:
+    """Return the error for a function that nothing traces."""
+    reason = REFUSED.get(function)
+    return TypeError(
+        f"{name_of(function)} cannot be traced" + (f": {reason}" if reason else " yet")
+    )
+
+
+def name_of(function: Any) -> str:
+    """Return a function's name as users write it."""
+    module = getattr(function, "__module__", None)
+    return f"{module}.{function.__name__}" if module else str(function.__name__)

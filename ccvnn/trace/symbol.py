@@ -1,0 +1,374 @@
+"""Symbols: stand-ins for arrays that answer NumPy's protocols by building a graph."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NoReturn
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from ccvnn import primitives as p
+from ccvnn.graph import Dim, Node, Shape
+from ccvnn.trace import aliasing
+from ccvnn.trace.context import begin_operation
+from ccvnn.trace.registry import METHODS, implementation_of
+from ccvnn.trace.user_code import NeedsValueError
+
+_WEAK_TYPES = {"b": bool, "i": int, "f": float}
+
+
+def _binary(ufunc: np.ufunc, *, reflected: bool = False) -> Callable[[Symbol, Any], Any]:
+    def operator(self: Symbol, other: Any) -> Any:
+        if other is None or isinstance(other, str):
+            return NotImplemented
+        return self._operate(ufunc, *((other, self) if reflected else (self, other)))
+
+    return operator
+
+
+def _unary(ufunc: np.ufunc) -> Callable[[Symbol], Any]:
+    return lambda self: self._operate(ufunc, self)
+
+
+def _in_place(ufunc: np.ufunc) -> Callable[[Symbol, Any], Any]:
+    return lambda self, other: ufunc(self, other, out=self)
+
+
+class Symbol:
+    """A value in a trace: a `ScalarSymbol` or an `ArraySymbol`. Make one with `wrap`.
+
+    A `weak` symbol stands for a Python number, which takes on the dtype of what it meets.
+    """
+
+    __slots__ = ("_node", "weak")
+    __array_priority__ = 1000
+
+    def __init__(self, node: Node, *, weak: bool = False) -> None:
+        self._node = node
+        self.weak = weak
+
+    @property
+    def node(self) -> Node:
+        """The current value."""
+        return self._node
+
+    @property
+    def shape(self) -> Shape:
+        """The length of each axis."""
+        return self._node.shape
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        """The type of the elements."""
+        return self._node.dtype
+
+    @property
+    def ndim(self) -> int:
+        """The number of axes."""
+        return self._node.ndim
+
+    @property
+    def size(self) -> int:
+        """The number of elements."""
+        return self._node.size
+
+    def view_as(self, node: Node) -> Symbol:
+        """Return a symbol for view ops applied to `self.node`, sharing its memory."""
+        return wrap(node)
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+        begin_operation()
+        return implementation_of(np.ufunc)(ufunc, method, *inputs, **options)
+
+    def __array_function__(
+        self, function: Any, types: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> Any:
+        begin_operation()
+        return implementation_of(function)(*args, **kwargs)
+
+    def __getattr__(self, name: str) -> Any:
+        if name in METHODS:
+            begin_operation()
+            return METHODS[name].__get__(self)
+        if name.startswith("_") or not hasattr(np.ndarray, name):
+            raise AttributeError(f"an array has no attribute {name!r}")
+        raise AttributeError(f"ndarray.{name} cannot be traced yet")
+
+    def __getitem__(self, key: Any) -> Any:
+        return self.__getattr__("getitem")(key)
+
+    def _operate(self, ufunc: np.ufunc, *operands: Any) -> Any:
+        if not all(map(is_weak, operands)):
+            return self.__array_ufunc__(ufunc, "__call__", *operands)
+        # Python's own arithmetic: it gives a Python number, and counts True as 1.
+        if "bitwise" not in ufunc.__name__:
+            begin_operation()
+            operands = tuple(wrap(node_of(x, int)) if kind_of(x) == "b" else x for x in operands)
+        results = self.__array_ufunc__(ufunc, "__call__", *operands)
+        for result in results if isinstance(results, tuple) else [results]:
+            result.weak = True
+        return results
+
+    __add__, __radd__ = _binary(np.add), _binary(np.add, reflected=True)
+    __sub__, __rsub__ = _binary(np.subtract), _binary(np.subtract, reflected=True)
+    __mul__, __rmul__ = _binary(np.multiply), _binary(np.multiply, reflected=True)
+    __truediv__, __rtruediv__ = _binary(np.divide), _binary(np.divide, reflected=True)
+    __floordiv__ = _binary(np.floor_divide)
+    __rfloordiv__ = _binary(np.floor_divide, reflected=True)
+    __mod__, __rmod__ = _binary(np.remainder), _binary(np.remainder, reflected=True)
+    __divmod__, __rdivmod__ = _binary(np.divmod), _binary(np.divmod, reflected=True)
+    __pow__, __rpow__ = _binary(np.power), _binary(np.power, reflected=True)
+    __matmul__, __rmatmul__ = _binary(np.matmul), _binary(np.matmul, reflected=True)
+    __and__, __rand__ = _binary(np.bitwise_and), _binary(np.bitwise_and, reflected=True)
+    __or__, __ror__ = _binary(np.bitwise_or), _binary(np.bitwise_or, reflected=True)
+    __xor__, __rxor__ = _binary(np.bitwise_xor), _binary(np.bitwise_xor, reflected=True)
+    __lshift__, __rlshift__ = _binary(np.left_shift), _binary(np.left_shift, reflected=True)
+    __rshift__, __rrshift__ = _binary(np.right_shift), _binary(np.right_shift, reflected=True)
+    __lt__, __le__ = _binary(np.less), _binary(np.less_equal)
+    __gt__, __ge__ = _binary(np.greater), _binary(np.greater_equal)
+    __eq__, __ne__ = _binary(np.equal), _binary(np.not_equal)
+    __neg__, __pos__ = _unary(np.negative), _unary(np.positive)
+    __abs__, __invert__ = _unary(np.absolute), _unary(np.invert)
+    __hash__ = None  # type: ignore[assignment]
+
+    def __bool__(self) -> NoReturn:
+        raise NeedsValueError(
+            f"Python's `if`, `while`, `and`, `or`, `min` and `max` need a value, but this "
+            f"{self._node.spec} is only known when the compiled function runs. Use np.where, "
+            "np.minimum or np.maximum, or make the argument static with static_argnums"
+        )
+
+    def __index__(self) -> NoReturn:
+        raise NeedsValueError(
+            f"a size, a slice bound or a Python index needs a value, but this {self._node.spec} "
+            "is only known when the compiled function runs. Make the argument static with "
+            "static_argnums, or index a traced array with it"
+        )
+
+    def _unknown(self, *_: object, **__: object) -> NoReturn:
+        raise NeedsValueError(
+            f"this {self._node.spec} is only known when the compiled function runs, so it cannot "
+            "become a Python number or be stored in a plain NumPy array. Use NumPy's functions "
+            "instead of `math`, and `import ccvnn.numpy as np` for np.zeros, np.array and their kin"
+        )
+
+    __float__ = __int__ = __complex__ = item = tolist = _unknown
+
+    def __iter__(self) -> Iterator[Any]:
+        if not self.shape:
+            raise TypeError("iteration over a 0-d array")
+        return map(self.__getitem__, range(self.shape[0]))
+
+    def __copy__(self, *_: object) -> Symbol:
+        return wrap(self.node, weak=self.weak)
+
+    __deepcopy__ = __copy__
+
+    def __format__(self, _: str) -> str:
+        return repr(self)
+
+    def __repr__(self) -> str:
+        return f"<traced {self._node.spec}>"
+
+
+class ScalarSymbol(Symbol):
+    """A symbol without axes. Like a NumPy scalar, it is never changed in place.
+
+    It has no length and no ``__array__``, so NumPy puts it in an object array, where a ufunc calls
+    the method of its own name. That is how ``np.sin(np.array([s, t]))`` works.
+    """
+
+    __slots__ = ()
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in METHODS and isinstance(ufunc := vars(np).get(name), np.ufunc):
+            return functools.partial(ufunc, self)
+        return super().__getattr__(name)
+
+
+class ArraySymbol(Symbol):
+    """A symbol with axes. Writing to it, or to a view of it, replaces its node.
+
+    A view has an `_owner`, and `_base` is the owner's node that the view's own was made from.
+    """
+
+    __slots__ = ("_base", "_owner", "_unreadable", "dense", "read_only")
+
+    def __init__(self, node: Node) -> None:
+        super().__init__(node)
+        self._owner: ArraySymbol | None = None
+        self._base = node
+        self._unreadable = False
+        self.dense = node.ndim == 1  # whether NumPy's array would surely be C-contiguous
+        self.read_only = False
+
+    @property
+    def node(self) -> Node:
+        owner = self._owner
+        if self._unreadable:
+            raise ValueError(aliasing.UNKNOWN_SHARING)
+        if owner is not None and owner.node is not self._base:
+            steps = aliasing.chain(self._node, self._base)
+            if not aliasing.surely_shares(steps, dense=owner.dense):
+                raise ValueError(aliasing.UNKNOWN_SHARING)
+            self._node, self._base = aliasing.replay(steps, owner.node), owner.node
+        return self._node
+
+    def view_as(self, node: Node) -> Symbol:
+        view = wrap(node)
+        if isinstance(view, ArraySymbol):
+            view._owner = self if self._owner is None else self._owner
+            view._base = view._owner.node
+        return view
+
+    def assign(self, value: Node, part: Node | None = None) -> None:
+        """Replace the contents, or the `part` that is a view of `self.node`, by `value`."""
+        owner = self if self._owner is None else self._owner
+        if owner.read_only:
+            raise ValueError(
+                "a traced function cannot write to its arguments or to parameters, because the "
+                "caller's array would not change. Write to a .copy() and return it"
+            )
+        if part is not None:
+            value = aliasing.write_back(aliasing.chain(part, self.node), value)
+        steps = aliasing.chain(self.node, owner.node)
+        if aliasing.surely_shares(steps, dense=owner.dense):
+            owner._node = aliasing.write_back(steps, value)
+        else:
+            owner._unreadable = True
+            self._node, self._owner = value, None
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        self.__getattr__("setitem")(key, value)
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    __array__ = Symbol._unknown
+    __iadd__, __isub__ = _in_place(np.add), _in_place(np.subtract)
+    __imul__, __itruediv__ = _in_place(np.multiply), _in_place(np.divide)
+    __ifloordiv__, __imod__ = _in_place(np.floor_divide), _in_place(np.remainder)
+    __ipow__, __imatmul__ = _in_place(np.power), _in_place(np.matmul)
+    __iand__, __ior__ = _in_place(np.bitwise_and), _in_place(np.bitwise_or)
+    __ixor__ = _in_place(np.bitwise_xor)
+    __ilshift__, __irshift__ = _in_place(np.left_shift), _in_place(np.right_shift)
+
+
+def wrap(node: Node, *, weak: bool = False) -> Symbol:
+    """Return a symbol for a new array."""
+    return ArraySymbol(node) if node.shape else ScalarSymbol(node, weak=weak)
+
+
+def argument(node: Node, *, weak: bool = False) -> Symbol:
+    """Return a symbol for an array that belongs to the caller."""
+    symbol = wrap(node, weak=weak)
+    if isinstance(symbol, ArraySymbol):
+        symbol.read_only = True
+    return symbol
+
+
+def is_weak(x: Any) -> bool:
+    """Say whether a value is a Python number, or stands for one."""
+    return x.weak if isinstance(x, Symbol) else type(x) in (bool, int, float, Dim)
+
+
+def kind_of(x: Any) -> str:
+    """Return the kind of a value's dtype, such as "f"."""
+    return np.dtype(type_of(x)).kind
+
+
+def type_of(x: Any) -> Any:
+    """Return what promotion goes by: `int` or `float` for a Python number, otherwise a dtype."""
+    if not is_weak(x):
+        return lift(x).dtype
+    kind = _WEAK_TYPES[x.dtype.kind] if isinstance(x, Symbol) else type(x)
+    return np.dtype(bool) if kind is bool else float if kind is float else int
+
+
+def result_type(*values: Any) -> np.dtype[Any]:
+    """Return the dtype that NumPy promotes these values to."""
+    types = [type_of(x) for x in values]
+    return np.result_type(*[t if isinstance(t, np.dtype) else t() for t in types])
+
+
+def checked_dtype(dtype: DTypeLike) -> np.dtype[Any]:
+    """Return a dtype in native byte order, if it is one that we compute with."""
+    dtype = np.dtype(dtype)
+    if dtype.kind not in "biuf" or dtype.itemsize > 8:
+        what = "complex numbers" if dtype.kind == "c" else "arrays"
+        raise TypeError(f"{what} of dtype {dtype} cannot be traced: use floats, integers or bools")
+    return np.dtype(f"{dtype.kind}{dtype.itemsize}")
+
+
+def as_array(x: Any) -> np.ndarray[Any, Any]:
+    """Return a plain array with the meaning of `x`."""
+    if type(x).__name__ in ("MaskedArray", "matrix") or hasattr(x, "unit") or hasattr(x, "units"):
+        raise TypeError(
+            f"a {type(x).__name__} has rules of its own, which a trace would lose. "
+            "Convert it to a plain array first"
+        )
+    array = np.asarray(x)
+    return array if array.dtype == object else array.astype(checked_dtype(array.dtype), copy=False)
+
+
+def lift(x: Any) -> Symbol:
+    """Return any array-like, which may hold symbols, as a symbol."""
+    if isinstance(x, Symbol):
+        return x
+    if isinstance(x, Dim):
+        return wrap(p.size(x, np.int64), weak=True)
+    if isinstance(x, list | tuple) and _holds_symbols(x):
+        items = [lift(item) for item in x]
+        return _stacked(items, (len(items), *items[0].shape))
+    array = as_array(x)
+    if array.dtype != object:
+        return argument(_constant(array), weak=is_weak(x))
+    if not _holds_symbols(list(array.flat)):
+        raise TypeError(f"expected numbers or an array of them, not {x!r:.80}")
+    return _stacked([lift(item) for item in array.flat], array.shape)
+
+
+def node_of(x: Any, dtype: DTypeLike | None = None) -> Node:
+    """Return the node for an array-like, converted to `dtype` if one is given."""
+    if dtype is None:
+        return lift(x).node
+    dtype = checked_dtype(dtype)
+    if type(x) in (int, float):
+        with np.errstate(over="ignore"):
+            return p.constant(x, dtype)
+    symbol = lift(x)
+    node = symbol.node
+    if symbol.weak and node.dtype.kind == "i" and dtype.kind in "iu" and dtype != node.dtype:
+        fits = (node >= np.iinfo(dtype).min) & (node <= min(np.iinfo(dtype).max, 2**63 - 1))
+        fits = p.ensure(fits, OverflowError, f"a Python integer is out of bounds for {dtype}")
+        node = p.where(fits, node, 0)
+    return p.cast(node, dtype)
+
+
+def _holds_symbols(items: Sequence[Any]) -> bool:
+    return any(
+        isinstance(x, Symbol | Dim)
+        or (isinstance(x, list | tuple) and _holds_symbols(x))
+        or (isinstance(x, np.ndarray) and x.dtype == object and _holds_symbols(list(x.flat)))
+        for x in items
+    )
+
+
+def _stacked(items: list[Symbol], shape: Shape) -> Symbol:
+    if len({item.shape for item in items}) > 1:
+        shapes = ", ".join(dict.fromkeys(str(item.shape) for item in items))
+        raise ValueError(f"cannot make one array from items of shapes {shapes}")
+    dtype = np.result_type(*{item.dtype for item in items})
+    rows = [p.reshape(node_of(item, dtype), (1, *item.shape)) for item in items]
+    return wrap(p.reshape(p.assemble.concatenate(rows, 0), shape))
+
+
+def _constant(array: np.ndarray[Any, Any]) -> Node:
+    """Return a constant, stored as one element if that is all there is to it."""
+    if array.size > 1:
+        bits = array.view(f"u{array.itemsize}")
+        if bits.flat[0] == bits.flat[-1] and (bits == bits.flat[0]).all():
+            return p.broadcast(p.constant(array.flat[0]), array.shape)
+    return p.constant(array)

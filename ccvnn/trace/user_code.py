@@ -1,0 +1,74 @@
+"""Telling the user's code from libraries', and pointing errors at the user's line."""
+
+import contextlib
+import functools
+import os
+import sys
+import traceback
+from collections.abc import Iterator
+from types import FrameType
+
+import numpy as np
+
+from ccvnn.graph import Source
+
+_STANDARD = os.path.dirname(os.__file__) + os.sep
+_PACKAGES = tuple(
+    folder + os.sep for folder in (os.path.dirname(os.path.dirname(__file__)), *np.__path__)
+)
+_LIBRARIES = frozenset(("ccvnn", "numpy", "scipy"))
+
+
+class NeedsValueError(TypeError):
+    """Python asked for a value that is not known while tracing."""
+
+
+@functools.lru_cache(4096)
+def is_library_file(file: str) -> bool:
+    """Say whether a file belongs to Python itself, NumPy, SciPy or us."""
+    if file.startswith((*_PACKAGES, "<frozen ")) or file.endswith((".pyx", ".pxd")):
+        return True
+    _, installed, rest = file.rpartition("-packages" + os.sep)
+    return rest.partition(os.sep)[0] in _LIBRARIES if installed else file.startswith(_STANDARD)
+
+
+def is_library_module(name: str | None) -> bool:
+    """Say whether the module of this name belongs to Python itself, NumPy, SciPy or us."""
+    file = getattr(sys.modules.get(name or ""), "__file__", None)
+    return is_library_file(file) if file else name in sys.builtin_module_names
+
+
+def calling_line() -> Source | None:
+    """Return the innermost line of the user's code on the stack."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame and is_library_file(frame.f_code.co_filename):
+        frame = frame.f_back
+    return frame and Source(frame.f_code.co_filename, frame.f_lineno)
+
+
+@contextlib.contextmanager
+def located_errors() -> Iterator[None]:
+    """Add the user's line to the message of an error that a library raises in the block."""
+    try:
+        yield
+    except (TypeError, ValueError, IndexError, AttributeError, OverflowError) as error:
+        locate(error)
+        raise
+
+
+def locate(error: Exception) -> None:
+    """Add the user's line to an error's message, once."""
+    stack = [Source(f.f_code.co_filename, n) for f, n in traceback.walk_tb(error.__traceback__)]
+    lines = [source for source in stack if not is_library_file(source.file)]
+    source = lines[-1] if lines else calling_line()
+    message = error.args[0] if len(error.args) == 1 else None
+    if source is None or not isinstance(message, str) or "\n  at " in message:
+        return
+    # NumPy words these two itself, having swallowed what a symbol told it.
+    if isinstance(error.__cause__, NeedsValueError):
+        message = str(error.__cause__)
+    elif lines and stack[-1] == source and message.startswith("only integers, slices"):
+        message += ". If the index is traced, pass the array as an argument or use np.take"
+    elif lines and stack[-1] == source:
+        return  # the user's own error
+    error.args = (f"{message}\n  at {source}",)

@@ -1,0 +1,6 @@
+"""Functions from functions: compilation and differentiation."""
+
+from ccvnn.transforms.compiled import jit
+from ccvnn.transforms.derivatives import grad, jvp, value_and_grad, vjp
+
+__all__ = ["grad", "jit", "jvp", "value_and_grad", "vjp"]

@@ -1,0 +1,87 @@
+"""Both modes of differentiation, on graphs. The rules are the primitives' own."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from ccvnn import primitives as p
+from ccvnn.compiler import simplify
+from ccvnn.graph import Node, current_source, next_serial, postorder
+from ccvnn.primitives import Cotangent
+
+
+class Section:
+    """The part of a graph that is built from now on, as a function of some earlier nodes.
+
+    Each input gets an identity of its own, so a function that also captures the same value, or an
+    enclosing derivative with respect to it, is kept apart.
+    """
+
+    def __init__(self, inputs: Sequence[Node]) -> None:
+        self.inputs = [p.alias(x) for x in inputs]
+        self.outputs: list[Node] = []
+        self._since = next_serial()
+        self._nodes: list[Node] = []  # those that depend on the inputs, in order
+        self._depends: set[Node] = set()
+
+    def close(self, outputs: Sequence[Node]) -> None:
+        """Name the outputs. Equal subgraphs merge first, so that each is differentiated once."""
+        self.outputs = simplify(outputs, self._since)
+        self._depends = depends = set(self.inputs)
+        for node in postorder(self.outputs, self._since):
+            if node.dtype.kind in "fV" and not depends.isdisjoint(node.inputs):
+                depends.add(node)
+                self._nodes.append(node)
+
+    def push(self, tangents: Sequence[Node | None]) -> list[Node]:
+        """Return the outputs' tangents, given the inputs'. None stands for zero."""
+        known: dict[Node, Any] = dict(zip(self.inputs, tangents, strict=True))
+        for node in self._nodes:
+            incoming = [known.get(x) for x in node.inputs]
+            if all(tangent is None for tangent in incoming):
+                continue
+            current_source.set(node.source)
+            if isinstance(node.op, p.Multiple):
+                known[node] = node.op.push_all(node, incoming)
+                continue
+            is_result = node.op is p.result
+            tangent = (
+                known[node.inputs[0]][node.params[0]] if is_result else node.op.push(node, incoming)
+            )
+            known[node] = tangent and p.broadcast(tangent, node.shape)
+        return [known.get(x) or p.full(x.shape, 0, x) for x in self.outputs]
+
+    def pull(self, cotangents: Sequence[Node | None]) -> list[Node]:
+        """Return the inputs' cotangents, given the outputs'. None stands for zero."""
+        known: dict[Node, Cotangent] = {}
+        of_results: dict[Node, list[Node | None]] = {}
+
+        def receive(node: Node, cotangent: Cotangent | None) -> None:
+            if cotangent is not None:
+                cotangent = p.unbroadcast(cotangent, node.shape)
+                known[node] = _add(known[node], cotangent) if node in known else cotangent
+
+        for node, value in zip(self.outputs, cotangents, strict=True):
+            receive(node, None if value is None else Cotangent(value))
+        for node in reversed(self._nodes):
+            current_source.set(node.source)
+            if node in of_results:
+                values = node.op.pull_all(node, of_results.pop(node))
+                for x, value in zip(node.inputs, values, strict=True):
+                    receive(x, None if value is None else Cotangent(value))
+            elif node.op is p.result and node in known:
+                (whole,) = node.inputs
+                slots = of_results.setdefault(whole, [None] * len(whole.op.specs(whole)))
+                slots[node.params[0]] = p.settle(known.pop(node))
+            elif node in known:
+                cotangent = known.pop(node)
+                for i, x in enumerate(node.inputs):
+                    if x in self._depends:
+                        receive(x, node.op.pull(node, cotangent, i))
+        return [p.settle(known[x]) if x in known else p.full(x.shape, 0, x) for x in self.inputs]
+
+
+def _add(a: Cotangent, b: Cotangent) -> Cotangent:
+    if a.mask is b.mask:
+        return Cotangent(a.value + b.value, a.mask, a.zeroed and b.zeroed)
+    mask = None if a.mask is None or b.mask is None else a.mask | b.mask
+    return Cotangent(p.settle(a) + p.settle(b), mask, zeroed=True)

@@ -1,0 +1,184 @@
+"""Compiling functions."""
+
+import functools
+import inspect
+import sys
+from collections.abc import Callable, Iterable, Sequence
+from types import MethodType
+from typing import Any, TypeVar
+
+from ccvnn.compiler import Program, compile_graph
+from ccvnn.compiler.layout import dense_strides
+from ccvnn.cpu import Executable, threads
+from ccvnn.graph import Graph
+from ccvnn.trace import NeedsValueError, Recording, active_trace, record
+from ccvnn.transforms._dispatch import Arguments, Compiled, Dispatcher
+
+T = TypeVar("T")
+MAX_SIGNATURES = 64  # for each function; the oldest is dropped
+
+
+class Jitted(Dispatcher):
+    """A function that is traced once for each signature, compiled, and run without Python.
+
+    Called while another function is being traced, it is simply inlined.
+    """
+
+    def __init__(self, function: Callable[..., Any], static: Iterable[int | str] = ()) -> None:
+        super().__init__(function, static)
+        self._recordings: dict[Any, Recording] = {}
+        functools.update_wrapper(self, function, updated=())
+
+    def explain(self, *args: Any, **kwargs: Any) -> str:
+        """Describe the program for these arguments: its regions, their kernels, and its memory."""
+        return str(self.program(*args, **kwargs))
+
+    def program(self, *args: Any, **kwargs: Any) -> Program:
+        """Return the compiled program for these arguments, without running it."""
+        return self._look_up(args, kwargs)[0].executable.program
+
+    def graph(self, *args: Any, **kwargs: Any) -> Graph:
+        """Return the traced graph for these arguments, before it is simplified."""
+        return self._look_up(args, kwargs)[0].recording.graph
+
+    def _compile(self, key: Any, arguments: Arguments) -> Compiled:
+        leaves = arguments.signature()
+        recording = self._recordings.get((arguments.structure, leaves))
+        if recording is None or not recording.guards.hold():
+            recording = record(self.function, arguments.structure, leaves)
+            _remember(self._recordings, (arguments.structure, leaves), recording)
+        target = threads.target
+        strides = [array.strides for array in arguments.arrays]
+        executable = build(recording.graph, strides, recording.updates, target)
+        return _remember(self._programs, key, Compiled(recording, executable, target))
+
+    def _adapts_to(self, error: Exception) -> bool:
+        """Change so as to avoid an error, if that is possible, and say so."""
+        return False
+
+    def __get__(self, instance: Any, owner: type | None = None) -> Any:
+        return self if instance is None else MethodType(self, instance)
+
+    def __reduce__(self) -> Any:
+        name = getattr(self, "__qualname__", "")
+        found: Any = sys.modules.get(self.__module__)
+        for part in name.split("."):
+            found = getattr(found, part, None)
+        return name if found is self else (type(self), (self.function, self._static))
+
+    def __repr__(self) -> str:
+        return f"<compiled {getattr(self, '__qualname__', self.function)}>"
+
+
+class Transformed(Jitted):
+    """A transform's result, which compiles itself when it is called on arrays.
+
+    Users cannot mark its arguments static, so integers become static if the function needs them.
+    """
+
+    def _adapts_to(self, error: Exception) -> bool:
+        if self._integers_are_static or not isinstance(error, NeedsValueError):
+            return False
+        self._integers_are_static = True
+        return True
+
+
+_transformed = functools.lru_cache(32)(Transformed)
+
+
+def transformed(function: Callable[..., Any]) -> Transformed:
+    """Wrap a transform. Recent ones are kept, so that ``grad(f)(x)`` in a loop compiles once."""
+    try:
+        hash(function)
+    except TypeError:
+        return Transformed(function)
+    return Transformed(function) if active_trace.get() else _transformed(function)
+
+
+def build(graph: Graph, strides: Sequence[Any], updates: Sequence[int], target: Any) -> Executable:
+    """Compile and link a graph. Inputs beyond the given strides are C-contiguous."""
+    rest = [dense_strides(x.shape, x.dtype.itemsize) for x in graph.inputs[len(strides) :]]
+    return Executable(compile_graph(graph, [*strides, *rest], target, updates))
+
+
+def _remember(cache: dict[Any, T], key: Any, value: T) -> T:
+    cache[key] = value
+    for oldest in list(cache)[:-MAX_SIGNATURES]:
+        cache.pop(oldest, None)
+    return value
+
+
+def check_callable(function: Any, name: str) -> None:
+    """Refuse a transform's first argument if it is not a function."""
+    if not callable(function):
+        raise TypeError(f"{name} needs a function, not a {type(function).__name__}")
+
+
+def jit(
+    function: Callable[..., Any] | None = None,
+    /,
+    *,
+    static_argnums: int | Sequence[int] = (),
+    static_argnames: str | Sequence[str] = (),
+    device: str = "cpu",
+) -> Any:
+    """Compile a NumPy function.
+
+    The function is traced once for each signature: the structure of its arguments, and their
+    shapes and dtypes. Python numbers are inputs like arrays, so new values do not recompile. It is
+    traced again if a value that it captured has changed.
+
+    Parameters
+    ----------
+    function : callable
+        Takes and returns arrays and numbers, in nested lists, tuples, dicts and dataclasses.
+        If it is left out, `jit` returns a decorator.
+    static_argnums, static_argnames : int, str or sequences of them
+        Arguments that stay Python values in the trace. Each new value compiles again.
+    device : {"cpu"}
+        Where the function runs.
+
+    Returns
+    -------
+    callable
+        Returns new arrays on each call. Its ``explain(*args)`` describes the program.
+
+    Examples
+    --------
+    >>> import numpy as np, ccvnn
+    >>> ccvnn.jit(lambda x: np.sum(x * x))(np.arange(3.0))
+    array(5.)
+    """
+    if device != "cpu":
+        raise ValueError(f"there is no device {device!r}; the only one is 'cpu'")
+    if function is None:
+        return functools.partial(
+            jit, static_argnums=static_argnums, static_argnames=static_argnames
+        )
+    check_callable(function, "jit")
+    numbers = [static_argnums] if isinstance(static_argnums, int) else list(static_argnums)
+    names = [static_argnames] if isinstance(static_argnames, str) else list(static_argnames)
+    return Jitted(function, _static_arguments(function, numbers, names) if numbers or names else ())
+
+
+def _static_arguments(
+    function: Callable[..., Any], numbers: list[int], names: list[str]
+) -> set[int | str]:
+    """Return both the position and the name of each, so that it is static however it is passed."""
+    parameters = inspect.signature(function).parameters.values()
+    positional = [x.name for x in parameters if x.kind <= x.POSITIONAL_OR_KEYWORD]
+    kinds = {x.kind for x in parameters}
+    static: set[int | str] = set(names)
+    for name in names:
+        if name in positional:
+            static.add(positional.index(name))
+        elif inspect.Parameter.VAR_KEYWORD not in kinds and all(x.name != name for x in parameters):
+            raise ValueError(f"static_argnames has {name!r}, which the function does not take")
+    for i in numbers:
+        if -len(positional) <= i < len(positional):
+            static |= {i % len(positional), positional[i]}
+        elif i >= 0 and inspect.Parameter.VAR_POSITIONAL in kinds:
+            static.add(i)
+        else:
+            raise ValueError(f"static_argnums has {i}, but the function has no such argument")
+    return static
