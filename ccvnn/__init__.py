@@ -1,6 +1,37 @@
 """Compile, differentiate and train NumPy code, fast."""
 
+import importlib
+from typing import TYPE_CHECKING, Any
+
 from ccvnn.cpu import get_num_threads, set_num_threads
 from ccvnn.transforms import grad, jit, jvp, value_and_grad, vjp
 
-__all__ = ["get_num_threads", "grad", "jit", "jvp", "set_num_threads", "value_and_grad", "vjp"]
+if TYPE_CHECKING:
+    from ccvnn.store import Store, load, save
+
+__all__ = [
+    "Store",
+    "get_num_threads",
+    "grad",
+    "jit",
+    "jvp",
+    "load",
+    "save",
+    "set_num_threads",
+    "value_and_grad",
+    "vjp",
+]
+
+# Names whose module is imported at first use, which keeps `import ccvnn` quick.
+_LAZY = {"Store": "store", "load": "store", "save": "store", "store": "store"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _LAZY:
+        raise AttributeError(f"module 'ccvnn' has no attribute {name!r}")
+    module = importlib.import_module(f"ccvnn.{_LAZY[name]}")
+    return module if name == _LAZY[name] else getattr(module, name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *_LAZY})
