@@ -167,7 +167,7 @@ def lift_negation(node: Node) -> Node | None:
     """-a * b -> -(a * b), where a later sum can absorb it"""
     for a, b in (node.inputs, node.inputs[::-1]):
         if a.op is p.negative and a.shape == node.shape:
-            return a.inputs[0] * -b if b.op is p.constant else -(a.inputs[0] * b)
+            return a.inputs[0] * -b if p.scalar_value(b) is not None else -(a.inputs[0] * b)
     return None
 
 

@@ -1,0 +1,26 @@
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+import ccvnn
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(params=[1, 3], ids=lambda n: f"{n} threads")
+def threads(request):
+    before = ccvnn.get_num_threads()
+    ccvnn.set_num_threads(request.param)
+    yield request.param
+    ccvnn.set_num_threads(before)
+
+
+@pytest.fixture(scope="session")
+def fixtures():
+    """Files written by ccv, which are kept beside the checkout."""
+    folder = Path(__file__).parents[2] / "shared" / "fixtures"
+    if not folder.is_dir():
+        pytest.skip("there is no ../shared/fixtures")
+    return folder
