@@ -4,7 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from ccvnn.cpu import get_num_threads, set_num_threads
-from ccvnn.transforms import grad, jit, jvp, value_and_grad, vjp
+from ccvnn.transforms import grad, jit, jvp, stop_gradient, value_and_grad, vjp
 
 if TYPE_CHECKING:
     from ccvnn.store import Store, load, save
@@ -18,6 +18,7 @@ __all__ = [
     "load",
     "save",
     "set_num_threads",
+    "stop_gradient",
     "value_and_grad",
     "vjp",
 ]

@@ -117,6 +117,8 @@ def fold_constants(node: Node) -> Node | None:
     """f(2, 3) -> a constant"""
     if node.shape or any(x.op is not p.constant for x in node.inputs):
         return None
+    if isinstance(node.op, p.Special):
+        return None  # its reference would import SciPy
     values = [p.constant.value(x) for x in node.inputs]
     if node.op is p.ensure and not values[0]:
         return None  # it fails when the function is called

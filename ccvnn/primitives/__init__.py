@@ -44,11 +44,15 @@ from ccvnn.primitives.elementwise import (
     stop_gradient,
     where,
 )
+from ccvnn.primitives.host import Host, argsort, exponent, searchsorted
 from ccvnn.primitives.indexing import cumsum, flip, gather, iota, scatter_add, scatter_max
 from ccvnn.primitives.leaves import constant, placeholder, scalar_value, size
 from ccvnn.primitives.linear import full
 from ccvnn.primitives.reductions import Reduction, reduce_max, reduce_min, reduce_sum, unbroadcast
 from ccvnn.primitives.results import Multiple, result
+from ccvnn.primitives.running import reduce_prod, running
+from ccvnn.primitives.special import Special, erf, erfc, gammaln, ndtr
+from ccvnn.primitives.ufuncs import clip, expm1, floor, isfinite, isinf, isnan, log1p, logaddexp
 from ccvnn.primitives.views import (
     Span,
     Strides,

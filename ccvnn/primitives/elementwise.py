@@ -16,12 +16,14 @@ BOOL = np.dtype(bool)
 class Slope(NamedTuple):
     """The partial derivative ``times / over`` where `only` holds; elsewhere nothing flows."""
 
-    times: Node | float = 1
+    times: Node | float | str = 1  # a string says why there is no such derivative
     over: Node | None = None
     only: Node | None = None
 
     def scale(self, x: Node) -> Node:
         """Return ``x * times / over``."""
+        if isinstance(self.times, str):
+            raise TypeError(self.times)
         if self.times != 1:
             x = -x if self.times == -1 else x * self.times
         return x if self.over is None else x / self.over

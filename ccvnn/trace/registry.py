@@ -41,5 +41,7 @@ def untraceable(function: Any) -> TypeError:
 
 def name_of(function: Any) -> str:
     """Return a function's name as users write it."""
+    if isinstance(function, tuple):  # a ufunc and one of its methods
+        return f"{name_of(function[0])}.{function[1]}"
     module = getattr(function, "__module__", None)
     return f"{module}.{function.__name__}" if module else str(function.__name__)

@@ -78,6 +78,10 @@ class Symbol:
         """Return a symbol for view ops applied to `self.node`, sharing its memory."""
         return wrap(node)
 
+    def view_by(self, read: Callable[[Node], Node]) -> Symbol:
+        """Return a read-only view, which any function of the node describes."""
+        return argument(read(self.node))
+
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
         begin_operation()
         return implementation_of(np.ufunc)(ufunc, method, *inputs, **options)

@@ -1,5 +1,15 @@
 """NumPy's functions in terms of primitives. Importing a module registers what it holds."""
 
-from ccvnn.trace.functions import creation, indexing, products, reductions, shapes, ufuncs
-
-__all__ = ["creation", "indexing", "products", "reductions", "shapes", "ufuncs"]
+from ccvnn.trace.functions import (  # noqa: F401
+    choosing,
+    creation,
+    einsum,
+    indexing,
+    joining,
+    matrices,
+    products,
+    reductions,
+    shapes,
+    statistics,
+    ufuncs,
+)

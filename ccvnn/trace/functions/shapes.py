@@ -1,16 +1,15 @@
-"""Reshaping, reordering and joining."""
+"""Reshaping and reordering axes: the functions that give views."""
 
 import math
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from ccvnn import primitives as p
-from ccvnn.trace.functions.arguments import axes_of, deliver, shape_of
+from ccvnn.trace.functions.arguments import array, axes_of, shape_of
 from ccvnn.trace.registry import METHODS, implements
-from ccvnn.trace.symbol import Symbol, is_weak, lift, node_of, result_type, wrap
+from ccvnn.trace.symbol import Symbol, lift, wrap
 
 
 @implements(np.shape)
@@ -105,26 +104,81 @@ def broadcast_to(array: Any, shape: Any) -> Symbol:
     return array.view_as(p.broadcast(array.node, shape))
 
 
-@implements(np.concatenate)
-def concatenate(
-    arrays: Sequence[Any], axis: int | None = 0, out: Any = None, *, dtype: Any = None
-) -> Symbol:
-    arrays = [x if is_weak(x) else lift(x) for x in arrays]
-    common = result_type(*arrays)
-    if dtype is not None and not np.can_cast(common, dtype, "same_kind"):
-        raise TypeError(f"cannot concatenate arrays of {common} as {np.dtype(dtype)}")
-    pieces = [node_of(x, common if dtype is None else dtype) for x in arrays]
-    if axis is None:
-        pieces, axis = [p.reshape(x, (x.size,)) for x in pieces], 0
-    axis = normalize_axis_index(axis, pieces[0].ndim)
-    if len({(x.ndim, *x.shape[:axis], *x.shape[axis + 1 :]) for x in pieces}) > 1:
-        shapes = ", ".join(dict.fromkeys(str(x.shape) for x in pieces))
-        raise ValueError(f"cannot concatenate shapes {shapes} along axis {axis}")
-    return deliver(p.assemble.concatenate(pieces, axis), out)
+@implements(np.broadcast_arrays)
+def broadcast_arrays(*args: Any) -> tuple[Symbol, ...]:
+    common = p.broadcast_shapes(*map(shape, args))
+    return tuple(broadcast_to(x, common) for x in args)
 
 
-@implements(np.stack)
-def stack(arrays: Sequence[Any], axis: int = 0, out: Any = None, *, dtype: Any = None) -> Symbol:
-    if len(shapes := dict.fromkeys(map(shape, arrays))) > 1:
-        raise ValueError(f"cannot stack arrays of shapes {', '.join(map(str, shapes))}")
-    return concatenate([expand_dims(x, axis) for x in arrays], axis, out, dtype=dtype)
+@implements(np.moveaxis)
+def moveaxis(a: Any, source: Any, destination: Any) -> Symbol:
+    a = lift(a)
+    old, new = axes_of(source, a.ndim), axes_of(destination, a.ndim)
+    if len(old) != len(new):
+        raise ValueError(f"cannot move axes {source} to {destination}")
+    rest = (axis for axis in range(a.ndim) if axis not in old)
+    return transpose(a, [old[new.index(i)] if i in new else next(rest) for i in range(a.ndim)])
+
+
+@implements(np.swapaxes, method="swapaxes")
+def swapaxes(a: Any, axis1: int, axis2: int) -> Symbol:
+    order = list(range(ndim(a)))
+    i, j = (normalize_axis_index(axis, len(order)) for axis in (axis1, axis2))
+    order[i], order[j] = j, i
+    return transpose(a, order)
+
+
+@implements(np.matrix_transpose, np.linalg.matrix_transpose)
+def matrix_transpose(x: Any) -> Symbol:
+    return swapaxes(x, -2, -1)
+
+
+METHODS["mT"] = property(matrix_transpose)
+
+
+@implements(np.flip)
+def flip(m: Any, axis: Any = None) -> Any:
+    axes = axes_of(axis, ndim(m))
+    return array(m)[tuple(slice(None, None, -1 if i in axes else None) for i in range(ndim(m)))]
+
+
+@implements(np.flipud)
+def flipud(m: Any) -> Any:
+    return flip(m, 0)
+
+
+@implements(np.fliplr)
+def fliplr(m: Any) -> Any:
+    return flip(m, 1)
+
+
+@implements(np.rot90)
+def rot90(m: Any, k: int = 1, axes: Any = (0, 1)) -> Any:
+    first, second = axes_of(axes, ndim(m))
+    for _ in range(k % 4):
+        m = swapaxes(flip(m, second), first, second)
+    return m
+
+
+def at_least(x: Any, rank: int) -> Any:
+    """Return an array with axes of length 1 put in front, up to a rank."""
+    return reshape(x, (1,) * (rank - ndim(x)) + shape(x))
+
+
+def _each(arrays: list[Any]) -> Any:
+    return arrays[0] if len(arrays) == 1 else tuple(arrays)
+
+
+@implements(np.atleast_1d)
+def atleast_1d(*arys: Any) -> Any:
+    return _each([at_least(x, 1) for x in arys])
+
+
+@implements(np.atleast_2d)
+def atleast_2d(*arys: Any) -> Any:
+    return _each([at_least(x, 2) for x in arys])
+
+
+@implements(np.atleast_3d)
+def atleast_3d(*arys: Any) -> Any:
+    return _each([at_least(x, 2)[..., None] if ndim(x) < 3 else x for x in arys])
