@@ -25,6 +25,7 @@ from ccvnn.primitives.arithmetic import (
     sigmoid,
     sign,
     sin,
+    softplus,
     sqrt,
     square,
     subtract,

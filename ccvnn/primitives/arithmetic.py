@@ -117,7 +117,12 @@ def sigmoid(out: Node, x: Node) -> Any:
     return (out * sigmoid(-x),)  # 1 - out would cancel to 0 for large x
 
 
-@elementwise(np.power, cost=40)
+@elementwise(lambda x: np.logaddexp(0, x), cost=16)
+def softplus(out: Node, x: Node) -> Any:
+    return (sigmoid(x),)
+
+
+@elementwise(np.power, cost=30)
 def power(out: Node, x: Node, y: Node) -> Any:
     # x**0 is 1 for every x and 0**y is 0 for every positive y, so neither has a slope.
     varies = ~(equal(x, 0) & (y > 0))

@@ -10,6 +10,7 @@ from ccvnn.cpu._abi cimport MAX_OPERANDS, Block
 
 include "simd.pxi"
 include "maths.pxi"
+include "special.pxi"
 include "copy.pxi"
 include "loops.pxi"
 include "elementwise.pxi"
@@ -30,6 +31,13 @@ real_kernels = {
     "log": <size_t>log_kernel,
     "tanh": <size_t>tanh_kernel,
     "sigmoid": <size_t>sigmoid_kernel,
+    "log1p": <size_t>log1p_kernel,
+    "softplus": <size_t>softplus_kernel,
+    "erf": <size_t>erf_kernel,
+    "erfc": <size_t>erfc_kernel,
+    "ndtr": <size_t>ndtr_kernel,
+    "power": <size_t>power_kernel,
+    "clip": <size_t>clip_kernel,
     "sin": <size_t>sin_kernel,
     "cos": <size_t>cos_kernel,
     "add": <size_t>add_kernel,

@@ -36,6 +36,33 @@ cdef inline real minimum(real x, real y) noexcept nogil:
     return x if (x < y) | (x != x) else y
 
 
+cdef inline real clip(real x, real low, real high) noexcept nogil:
+    return minimum(maximum(x, low), high)
+
+
+cdef inline void map_power(const Block* b, real** data) noexcept nogil:
+    """Ours needs a fused multiply-add. libm does the special values, or without one, all."""
+    cdef Py_ssize_t row, i, n = b.extent[1]
+    cdef bint x_moves = b.stride[1][1] != 0, y_moves = b.stride[2][1] != 0
+    cdef int special
+    cdef real* out
+    cdef const real* x
+    cdef const real* y
+    if HAS_FMA:
+        map2[real](power[real], b, data)
+    for row in range(b.extent[0]):
+        out = <real*>row_of(b, data, 0, row)
+        x, y = <real*>row_of(b, data, 1, row), <real*>row_of(b, data, 2, row)
+        special = not HAS_FMA
+        for i in range(n if x_moves else 1):
+            special |= past_power(x[i], <real>1)
+        for i in range(n if y_moves else 1):
+            special |= past_power(<real>1, y[i])
+        for i in range(n if special else 0):
+            if not HAS_FMA or past_power(x[i * x_moves], y[i * y_moves]):
+                out[i] = <real>libm.pow(x[i * x_moves], y[i * y_moves])
+
+
 cdef inline real product_plus(real x, real y, real z) noexcept nogil:
     return x * y + z
 
@@ -88,6 +115,26 @@ cdef Py_ssize_t sigmoid_kernel(const Block* b, char** data, bint fresh) noexcept
     return unary(sigmoid[float], sigmoid[double], b, data)
 
 
+cdef Py_ssize_t log1p_kernel(const Block* b, char** data, bint fresh) noexcept nogil:
+    return unary(log1p[float], log1p[double], b, data)
+
+
+cdef Py_ssize_t softplus_kernel(const Block* b, char** data, bint fresh) noexcept nogil:
+    return unary(softplus[float], softplus[double], b, data)
+
+
+cdef Py_ssize_t erf_kernel(const Block* b, char** data, bint fresh) noexcept nogil:
+    return unary(erf[float], erf[double], b, data)
+
+
+cdef Py_ssize_t erfc_kernel(const Block* b, char** data, bint fresh) noexcept nogil:
+    return unary(erfc[float], erfc[double], b, data)
+
+
+cdef Py_ssize_t ndtr_kernel(const Block* b, char** data, bint fresh) noexcept nogil:
+    return unary(ndtr[float], ndtr[double], b, data)
+
+
 cdef Py_ssize_t sin_kernel(const Block* b, char** data, bint fresh) noexcept nogil:
     return periodic(sin[float], sin[double], libm.sin, b, data)
 
@@ -118,6 +165,18 @@ cdef Py_ssize_t maximum_kernel(const Block* b, char** data, bint fresh) noexcept
 
 cdef Py_ssize_t minimum_kernel(const Block* b, char** data, bint fresh) noexcept nogil:
     return binary(minimum[float], minimum[double], b, data)
+
+
+cdef Py_ssize_t power_kernel(const Block* b, char** data, bint fresh) noexcept nogil:
+    if b.itemsize[0] == 4:
+        map_power(b, <float**>data)
+    else:
+        map_power(b, <double**>data)
+    return 0
+
+
+cdef Py_ssize_t clip_kernel(const Block* b, char** data, bint fresh) noexcept nogil:
+    return ternary(clip[float], clip[double], b, data)
 
 
 cdef Py_ssize_t product_plus_kernel(const Block* b, char** data, bint fresh) noexcept nogil:

@@ -82,9 +82,9 @@ cdef inline real ln2_low(real _) noexcept nogil:
     return <real>(3.194618329871446e-05 if sizeof(real) == 4 else -4.2009150726810846e-11)
 
 
-cdef inline real exp_fraction(real x, real k) noexcept nogil:
-    """Return exp(x) / 2**k - 1, for `k` the integer nearest to x / log(2)."""
-    cdef real r = (x - k * ln2_high(x)) - k * ln2_low(x)
+cdef inline real exp_fraction(real x, real low, real k) noexcept nogil:
+    """Return exp(x + low) / 2**k - 1, for `k` the integer nearest to x / log(2)."""
+    cdef real r = (x - k * ln2_high(x)) + (low - k * ln2_low(x))
     cdef real p, c
     if real is float:
         p = 0.0013814413
@@ -99,15 +99,23 @@ cdef inline real exp_fraction(real x, real k) noexcept nogil:
     return r + r * r * p
 
 
-cdef inline real exp(real x) noexcept nogil:
+cdef inline real times_two_to(real x, real k) noexcept nogil:
+    """Scale in two halves, which reaches the subnormals and infinity with one rounding."""
+    cdef real half = shifted(k * <real>0.5)
+    return x * two_to(half) * two_to(shifted(k - unshifted(half)))
+
+
+cdef inline real exp_plus(real x, real low) noexcept nogil:
+    """Return exp(x + low), where `low` is tiny."""
     cdef real limit = 110 if sizeof(real) == 4 else 760
     x = limit if limit < x else x
     x = -limit if -limit > x else x
     cdef real k = unshifted(shifted(x * <real>libm.M_LOG2E))
-    # Scaling in two halves reaches the subnormals and infinity with one rounding.
-    cdef real half = shifted(k * <real>0.5)
-    cdef real rest = shifted(k - unshifted(half))
-    return (<real>1 + exp_fraction(x, k)) * two_to(half) * two_to(rest)
+    return times_two_to(<real>1 + exp_fraction(x, low, k), k)
+
+
+cdef inline real exp(real x) noexcept nogil:
+    return exp_plus(x, <real>-0.0)  # adding -0 is no operation, so it compiles to none
 
 
 cdef inline real tanh(real x) noexcept nogil:
@@ -128,7 +136,7 @@ cdef inline real tanh(real x) noexcept nogil:
     cdef real twice = <real>40 if <real>40 < a + a else a + a
     cdef real t = shifted(twice * <real>libm.M_LOG2E), scale = two_to(t)
     cdef real far = <real>1 - <real>2 / (
-        exp_fraction(twice, unshifted(t)) * scale + (scale + <real>1))
+        exp_fraction(twice, <real>-0.0, unshifted(t)) * scale + (scale + <real>1))
     return times_sign(near if a < <real>0.625 else far, x)
 
 
@@ -137,14 +145,13 @@ cdef inline real sigmoid(real x) noexcept nogil:
     return (e if x < 0 else <real>1) / (<real>1 + e)
 
 
-cdef inline real log_plus(real x, real extra) noexcept nogil:
-    """Return log(x) + extra, where `extra` is small enough to be added before the last rounding."""
+cdef inline real mantissa(real x, real* exponent) noexcept nogil:
+    """Write a positive `x` as m * 2**exponent, and return m, from sqrt(1/2) to sqrt(2)."""
     cdef real tiny = 1.1754944e-38 if sizeof(real) == 4 else 2.2250738585072014e-308
     cdef real scaled = x * <real>(2.0 ** 60) if x < tiny else x
-    cdef real k, m, p, c
+    cdef real k, m
     cdef uint32_t bits32
     cdef uint64_t bits64
-    # Write x as m * 2**k, with m between sqrt(1/2) and sqrt(2).
     if real is float:
         bits32 = float_bits(scaled) + (0x3F800000U - 0x3F3504F3U)
         k = unshifted(as_float(float_bits(shifted(<real>-127)) + (bits32 >> 23)))
@@ -153,8 +160,13 @@ cdef inline real log_plus(real x, real extra) noexcept nogil:
         bits64 = double_bits(scaled) + (0x3FF0000000000000ULL - 0x3FE6A09E667F3BCDULL)
         k = unshifted(as_double(double_bits(shifted(<real>-1023)) + (bits64 >> 52)))
         m = as_double((bits64 & 0xFFFFFFFFFFFFFULL) + 0x3FE6A09E667F3BCDULL)
-    k = k - <real>60 if x < tiny else k
+    exponent[0] = k - <real>60 if x < tiny else k
+    return m
 
+
+cdef inline real log_plus(real x, real extra) noexcept nogil:
+    """Return log(x) + extra, where `extra` is small enough to be added before the last rounding."""
+    cdef real k, p, c, m = mantissa(x, &k)
     # log(m) = 2 atanh(s), arranged so that the exact term f carries most of the value.
     cdef real f = m - <real>1, s = f / (m + <real>1), z = s * s, h = <real>0.5 * f * f
     if real is float:
@@ -175,6 +187,16 @@ cdef inline real log_plus(real x, real extra) noexcept nogil:
 
 cdef inline real log(real x) noexcept nogil:
     return log_plus(x, <real>-0.0)
+
+
+cdef inline real log1p(real x) noexcept nogil:
+    cdef real u = <real>1 + x
+    cdef real y = log_plus(u, (x - (u - <real>1)) / u)  # makes good the rounding of u
+    return x if x == 0 else y
+
+
+cdef inline real softplus(real x) noexcept nogil:
+    return (x if x > 0 else <real>0) + log1p(exp(-absolute(x)))
 
 
 cdef inline bint past_reduction(real x) noexcept nogil:
