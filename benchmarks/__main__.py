@@ -23,7 +23,12 @@ def run_in_process(row: Row, contender: str, options: argparse.Namespace) -> dic
     environment |= {"OMP_NUM_THREADS": str(options.threads), "JAX_PLATFORMS": "cpu"}
     command = [sys.executable, "-m", "benchmarks", "--seconds", str(options.seconds)]
     command += ["--threads", str(options.threads), "--worker", row.name, contender]
-    done = subprocess.run(command, env=environment, capture_output=True, text=True)
+    try:
+        done = subprocess.run(
+            command, env=environment, capture_output=True, text=True, timeout=options.patience
+        )
+    except subprocess.TimeoutExpired:
+        return {"error": f"still compiling after {options.patience:g} s", "excused": True}
     if done.returncode:
         return {"error": (done.stderr.strip() or f"exit {done.returncode}").splitlines()[-1]}
     return json.loads(done.stdout.splitlines()[-1])
@@ -48,6 +53,7 @@ def report(row: Row, options: argparse.Namespace) -> bool:
     results = {name: run_in_process(row, name, options) for name in names}
     timed = {name: result for name, result in results.items() if "error" not in result}
     problems = [f"{name}: {r['error']}" for name, r in results.items() if name not in timed]
+    excused = sum("excused" in results[name] for name in names if name in row.peers)
     expected = np.array(next(iter(timed.values()), {"check": []})["check"])
     for name, result in timed.items():
         floor = row.tolerance * 1e-2 * np.abs(expected).max()
@@ -65,7 +71,7 @@ def report(row: Row, options: argparse.Namespace) -> bool:
         print(*(f"  {name}: {duration(s)}" for s, name in peers), sep="\n", file=sys.stderr)
     for problem in problems:
         print(f"{row.name}: {problem}", file=sys.stderr)
-    return not problems
+    return len(problems) == excused
 
 
 def main() -> int:
@@ -73,6 +79,7 @@ def main() -> int:
     parser.add_argument("pattern", nargs="?", default="", help="run the rows that match this regex")
     parser.add_argument("--threads", type=int, default=os.cpu_count())
     parser.add_argument("--seconds", type=float, default=1.0, help="to time each contender for")
+    parser.add_argument("--patience", type=float, default=120, help="seconds to wait for each")
     parser.add_argument("--alone", action="store_true", help="leave out the peers")
     parser.add_argument("--verbose", action="store_true", help="print every peer's time")
     parser.add_argument("--worker", nargs=2, help=argparse.SUPPRESS)

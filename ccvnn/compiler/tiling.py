@@ -11,7 +11,9 @@ from ccvnn.compiler.regions import Group
 from ccvnn.compiler.tasks import Task, nbytes
 from ccvnn.graph import Node
 
-CYCLES_PER_THREAD = 12_000  # less work than this does not repay waking a thread
+CYCLES_PER_THREAD = 12_000  # less work than this does not repay a fork and a join
+STREAMED_BYTES = 24  # read or written in a cycle, beyond L1
+SHARED_BYTES = 2  # passed from one core to another in a cycle
 CYCLES_PER_PART = 200_000  # spare parts this long let a fast thread help a slow one
 LONGEST_TILE = 200_000_000  # Ctrl-C is noticed between tiles
 SHORT_LOOP = 8  # the overhead of an inner loop
@@ -26,26 +28,28 @@ def plan_region(group: Group, target: Target, shared: set[Node]) -> Region:
     row_bytes = max(nbytes(node) for node, tiled in cut if tiled) / rows
     fixed_bytes = sum(nbytes(node) for node in {node for node, tiled in cut if not tiled})
     total_bytes = sum(nbytes(task.node) for task in tasks if task.accumulates)
-    cycles = sum(task.cycles for task in tasks)
+    crossing = _crossing(group, shared)
+    cycles = sum(task.cycles for task in tasks) + sum(map(nbytes, crossing)) / STREAMED_BYTES
     lanes = target.vector_bytes // max(task.node.dtype.itemsize for task in tasks)
     in_lanes = (
         rows >= lanes
         and row_bytes * lanes <= 2 * target.l1_bytes
-        and _lanes_are_faster(group, shared, lanes)
+        and _lanes_are_faster(group, crossing, lanes)
     )
 
     # A few operands of an instruction share L1, unless it is the weights that fill the caches.
-    tile = target.l1_bytes / 4 / row_bytes
+    has_scratch = in_lanes or len(tasks) > 1
+    tile = (target.l1_bytes if has_scratch else target.l2_bytes) / 4 / row_bytes
     granule = PANEL_VECTORS * lanes if in_lanes else lanes if tile >= lanes else 1
     if any(task.form == "contract" for task in tasks):
         tile = max(tile, min(512, max(64, 128 * fixed_bytes / target.l2_bytes)))
         granule = granule if in_lanes else 4
     tile = max(1, min(tile, rows * LONGEST_TILE / cycles))
 
-    # Each part has its own totals, which take about this long to clear and add up.
-    per_part = 4 * total_bytes / target.vector_bytes
-    threads = int(max(1, min(target.threads, cycles // (CYCLES_PER_THREAD + 2 * per_part))))
-    spare = cycles / threads // (CYCLES_PER_PART + 100 * per_part)
+    # Each thread must fetch what all tiles read, and each part hands back its own totals.
+    per_thread = CYCLES_PER_THREAD + fixed_bytes / SHARED_BYTES
+    threads = int(max(1, min(target.threads, cycles // per_thread)))
+    spare = cycles / threads // (CYCLES_PER_PART + 20 * total_bytes / SHARED_BYTES)
     parts = threads * int(max(1, min(8, spare))) if threads > 1 else 1
 
     tiles = _round_up(max(1, round(rows / tile)), parts)
@@ -59,21 +63,25 @@ def _round_up(n: int, multiple: int) -> int:
     return -(-n // multiple) * multiple
 
 
-def _lanes_are_faster(group: Group, shared: set[Node], lanes: int) -> bool:
+def _crossing(group: Group, shared: set[Node]) -> set[Node]:
+    """Return the values that enter or leave a region tile by tile."""
+    inside = {task.node for task in group.tasks}
+    leaving = {task.node for task in group.tasks if task.node in shared and not task.accumulates}
+    read = {x.node for task in group.tasks for x in task.operands if task.row in x.axes}
+    return leaving | {node for node in read if base_of(node) not in inside}
+
+
+def _lanes_are_faster(group: Group, crossing: set[Node], lanes: int) -> bool:
     """Compare two layouts of a tile: as the arrays lie, or with the rows innermost.
 
     With the rows in the vector lanes, no loop is short or ragged however narrow the values are.
     The price is transposing what enters and leaves, and sums over rows that cross the lanes.
     """
     natural = crossed = 0.0
-    inside = {task.node for task in group.tasks}
-    moved = {task.node for task in group.tasks if task.node in shared and not task.accumulates}
     for task in group.tasks:
         assert task.row is not None
-        tiled = [x.node for x in task.operands if task.row in x.axes]
         if task.extents[task.row] != group.rows:
             return False
-        moved.update(node for node in tiled if base_of(node) not in inside)
         if task.form == "contract":
             if task.row in task.result and all(task.row in x.axes for x in task.operands[:2]):
                 return False  # a matrix for each row
@@ -87,7 +95,7 @@ def _lanes_are_faster(group: Group, shared: set[Node], lanes: int) -> bool:
         elif not _is_one_loop(task):
             width = next(n for n in reversed(task.extents) if n > 1)
             natural += math.prod(task.extents) / width * (SHORT_LOOP + width % 8)
-    for node in moved:
+    for node in crossing:
         width = node.size // group.rows
         crossed += 0 if width == 1 else node.size * (1 if width < lanes else 0.3)
     return crossed < natural

@@ -16,9 +16,10 @@ cdef class Executable:
     cdef char* constants_start
     cdef Py_ssize_t step_count, commit, arena_bytes
     cdef int threads
-    cdef bint uses_blas, calls_host
+    cdef bint uses_blas, calls_host, recycles
 
-    cpdef list run(self, list inputs)
+    cpdef list run(self, list inputs, list outputs=*)
+    cdef list allocate(self)
     cdef int link_region(self, Tiling* tiling, region) except -1
     cdef int execute(self, char** bases) except -1
     cdef int run_regions(self, char** bases, Py_ssize_t start, Py_ssize_t stop) except -1

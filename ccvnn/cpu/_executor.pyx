@@ -1,6 +1,7 @@
 """Runs programs: tile by tile, without the GIL, and allocating nothing but the outputs."""
 
 import builtins
+import math
 
 import numpy as np
 
@@ -17,11 +18,13 @@ from ccvnn.cpu._link cimport (
 from ccvnn.cpu._pool cimport now, run_parts, start_workers
 
 from ccvnn.compiler.program import ALIGNMENT, Region
+from ccvnn.cpu._allocator import recycler as _recycler
 from ccvnn.cpu.threads import single_threaded_blas
 
 cdef extern from "numpy/arrayobject.h":
     object PyArray_NewFromDescr(type subtype, cnp.dtype descr, int ndim, cnp.npy_intp* shape,
                                 cnp.npy_intp* strides, void* data, int flags, void* base)
+    object set_allocator "PyDataMem_SetHandler"(object handler)
 
 cdef extern from * nogil:
     enum:
@@ -36,6 +39,8 @@ cnp.import_array()
 
 cdef double SECONDS_BETWEEN_POLLS = 0.05
 cdef Py_ssize_t LARGEST_KEPT_ARENA = 256 << 20
+cdef Py_ssize_t RECYCLED_ELEMENTS = 1024  # for fewer, changing allocators costs more than it saves
+cdef object recycler = _recycler
 
 # Arenas that no call is using. All programs share them, so memory follows the largest need.
 cdef list spare_arenas = []
@@ -154,6 +159,7 @@ cdef class Executable:
         cdef Py_ssize_t i
         self.program, self.steps, self.commit = program, program.steps, program.commit
         self.allocations = [Layout(array) for array in program.outputs]
+        self.recycles = any([math.prod(x.shape) >= RECYCLED_ELEMENTS for x in program.outputs])
         self.threads = min(program.threads, max([r.parts for r in program.regions], default=1))
         self.arena_bytes = program.arena_bytes + self.threads * program.scratch_bytes + ALIGNMENT
 
@@ -195,9 +201,21 @@ cdef class Executable:
                 self.uses_blas = True
         return 0
 
-    cpdef list run(self, list inputs):
-        """Return new outputs. The caller vouches that the inputs are as they were compiled for."""
-        cdef list outputs = [(<Layout>layout).make(NULL) for layout in self.allocations]
+    cdef list allocate(self):
+        usual = set_allocator(recycler) if self.recycles else None
+        try:
+            return [(<Layout>layout).make(NULL) for layout in self.allocations]
+        finally:
+            if self.recycles:
+                set_allocator(usual)
+
+    cpdef list run(self, list inputs, list outputs=None):
+        """Fill and return the outputs, which are new unless they are given.
+
+        The caller vouches that all arrays are as they were compiled for, and that outputs are apart.
+        """
+        if outputs is None:
+            outputs = self.allocate()
         cdef cnp.ndarray arena = spare_arenas.pop() if spare_arenas else None
         if arena is None or cnp.PyArray_DIM(arena, 0) < self.arena_bytes:
             arena = None  # free the old one first
@@ -205,7 +223,8 @@ cdef class Executable:
         start_workers(self.threads)
 
         cdef Py_ssize_t i, n = len(inputs)
-        cdef char** bases = <char**>PyMem_Malloc((FIRST_ARGUMENT + n + len(outputs)) * 8)
+        cdef char** bases = <char**>PyMem_Malloc(
+            (FIRST_ARGUMENT + n + len(outputs)) * sizeof(char*))
         if not bases:
             raise MemoryError
         try:

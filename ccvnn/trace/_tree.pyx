@@ -47,23 +47,30 @@ cdef bint is_leaf(object x) except -1:
     return random is not None and isinstance(x, random.Generator)
 
 
+cdef inline int emit(list tokens, int tag, kind, detail) except -1:
+    tokens.append(tag)
+    tokens.append(kind)
+    tokens.append(detail)
+    return 0
+
+
 cdef int flatten_into(object tree, list tokens, list leaves, bint static) except -1:
     """Append a tree's tokens and leaves. With `static`, numbers are fixed and arrays refused."""
     cdef type kind = type(tree)
-    if not static and (cnp.PyArray_Check(tree) or kind is float):
+    if not static and (cnp.PyArray_Check(tree) or kind is float or kind is int):
         tokens.append(LEAF)
         leaves.append(tree)
         return 0
     if kind is Static:
         return flatten_into((<Static>tree).value, tokens, leaves, True)
     if isinstance(tree, (list, tuple)):
-        tokens += (SEQUENCE, kind, len(tree))
+        emit(tokens, SEQUENCE, kind, len(tree))
         children = tree
     elif isinstance(tree, dict):
-        tokens += (MAPPING, kind, tuple(tree))
+        emit(tokens, MAPPING, kind, tuple(tree))
         children = tree.values()
     elif static and isinstance(tree, FLOATS):
-        tokens += (FIXED_FLOAT, kind, float(tree).hex())
+        emit(tokens, FIXED_FLOAT, kind, float(tree).hex())
         return 0
     elif tree is not None and not (static and isinstance(tree, NUMBERS)) and is_leaf(tree):
         if static:
@@ -73,10 +80,10 @@ cdef int flatten_into(object tree, list tokens, list leaves, bint static) except
         return 0
     elif hasattr(kind, "__dataclass_fields__"):
         names = tuple(vars(tree) if hasattr(tree, "__dict__") else [f.name for f in fields(tree)])
-        tokens += (RECORD, kind, names)
+        emit(tokens, RECORD, kind, names)
         children = [getattr(tree, name) for name in names]
     else:
-        tokens += (FIXED, kind, tree)
+        emit(tokens, FIXED, kind, tree)
         return 0
     Py_EnterRecursiveCall(" in a container that holds itself")
     try:
@@ -129,6 +136,8 @@ cdef class Reader:
 
 cpdef object unflatten(tuple structure, list leaves):
     """Return the tree with this structure and these leaves, as many as `flatten` gave."""
+    if len(structure) == 1:
+        return leaves[0]
     cdef Reader reader = Reader.__new__(Reader)
     reader.tokens, reader.leaves = structure, leaves
     return reader.read()

@@ -10,14 +10,16 @@ from ccvnn.trace import Argument, Recording
 class Arguments:
     structure: tuple[Any, ...]
     arrays: list[NDArray[Any]]
-    generators: list[Any]
+    generators: list[Any] | None
     def signature(self) -> tuple[Argument | None, ...]: ...
 
 class Compiled:
     recording: Recording
     executable: Executable
     target: Target
-    def __init__(self, recording: Recording, executable: Executable, target: Target) -> None: ...
+    def __init__(
+        self, recording: Recording, executable: Executable, target: Target, arguments: Arguments
+    ) -> None: ...
     def inputs(self, arguments: Arguments) -> list[NDArray[Any]]: ...
     def run(self, inputs: list[NDArray[Any]]) -> Any: ...
 
@@ -26,6 +28,7 @@ class Dispatcher:
     _programs: dict[Any, Compiled]
     _static: frozenset[int | str]
     _integers_are_static: bool
+    _is_command: bool
     def __init__(self, function: Callable[..., Any], static: Iterable[int | str]) -> None: ...
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any: ...
     def _look_up(

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+cimport cython
 cimport numpy as cnp
 from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize
 from libc.stdint cimport int64_t
@@ -15,6 +16,7 @@ from ccvnn.graph import Spec
 from ccvnn.trace import Argument, active_trace, begin_operation
 from ccvnn.trace.captures import is_generator
 from ccvnn.trace.symbol import Symbol, as_array, checked_dtype
+from ccvnn.trace.tree import flatten
 from ccvnn.trace.user_code import locate
 
 cnp.import_array()
@@ -22,18 +24,23 @@ cnp.import_array()
 cdef object current_trace = active_trace.get
 cdef dict thread_settings = vars(threads)
 
+# The structures of calls with only positional arrays and floats, by their number.
+cdef list FLAT_CALLS = [flatten(((0.0,) * n, {}))[1] for n in range(9)]
+
 cdef enum:
     ARRAY
     NUMBER
     GENERATOR
 
 
+@cython.freelist(4)
 cdef class Arguments:
     """The arguments of one call, flattened, with the leaves as arrays that kernels can read."""
 
     cdef readonly tuple structure
     cdef readonly list arrays, generators
     cdef list kinds
+    cdef bytes layout
 
     cdef int take(self, leaf) except -1:
         cdef int kind = ARRAY
@@ -44,25 +51,27 @@ cdef class Arguments:
         elif not is_ready(leaf):
             if is_generator(leaf):
                 self.kinds.append(GENERATOR)
-                self.generators.append(leaf)
+                self.generators = [*(self.generators or ()), leaf]
                 return 0
             if isinstance(leaf, Symbol):
                 begin_operation()  # raises: the symbol has outlived its trace
+            if getattr(leaf, "is_model_node", False):
+                raise OnModelNode(leaf)
             leaf = as_array(leaf)
             leaf = np.require(leaf, checked_dtype(leaf.dtype), "A")
         self.kinds.append(kind)
         self.arrays.append(leaf)
         return 0
 
-    cdef tuple key(self):
-        """Return what a program is specialised on: the structure, dtypes, shapes and strides."""
+    cdef int describe(self) except -1:
+        """Pack the dtypes, shapes and strides, which a program is specialised on."""
         cdef cnp.ndarray array
         cdef Py_ssize_t count = len(self.kinds)
         cdef int axis
         for array in self.arrays:
             count += 2 + 2 * cnp.PyArray_NDIM(array)
-        layout = PyBytes_FromStringAndSize(NULL, count * sizeof(int64_t))
-        cdef int64_t* word = <int64_t*>PyBytes_AS_STRING(layout)
+        self.layout = PyBytes_FromStringAndSize(NULL, count * sizeof(int64_t))
+        cdef int64_t* word = <int64_t*>PyBytes_AS_STRING(self.layout)
         for kind in self.kinds:
             word[0] = kind
             word += 1
@@ -73,7 +82,7 @@ cdef class Arguments:
                 word[0] = cnp.PyArray_DIM(array, axis)
                 word[1] = cnp.PyArray_STRIDE(array, axis) if word[0] > 1 else 0
                 word += 2
-        return self.structure, layout
+        return 0
 
     def signature(self):
         """Return what a trace knows of each leaf."""
@@ -97,6 +106,7 @@ cdef number(double value):
     return array
 
 
+@cython.final
 cdef class Compiled:
     """A recording, compiled for one layout of its arguments and one target."""
 
@@ -104,9 +114,11 @@ cdef class Compiled:
     cdef readonly Executable executable
     cdef Guards guards
     cdef list draws, variables, weak
-    cdef tuple structure
+    cdef tuple structure, called_with
+    cdef bytes layout
 
-    def __init__(self, recording, Executable executable, target):
+    def __init__(self, recording, Executable executable, target, Arguments arguments):
+        self.called_with, self.layout = arguments.structure, arguments.layout
         self.recording, self.executable, self.target = recording, executable, target
         self.guards, self.draws, self.weak = recording.guards, recording.draws, recording.weak
         self.variables = [variable.array for variable in recording.variables]
@@ -115,7 +127,7 @@ cdef class Compiled:
     cpdef list inputs(self, Arguments arguments):
         """Return the graph's inputs for one call, making its random draws."""
         if not self.draws:
-            return arguments.arrays + self.variables
+            return arguments.arrays + self.variables if self.variables else arguments.arrays
         draws = [draw.make(arguments.generators) for draw in self.draws]
         return arguments.arrays + draws + self.variables
 
@@ -127,62 +139,96 @@ cdef class Compiled:
         return unflatten(self.structure, outputs)
 
 
+class OnModelNode(Exception):
+    """An argument is a node of a model that is being wired, so the call becomes a layer."""
+
+
 cdef class Dispatcher:
     """Finds the program for each call. A subclass says how to make one that is missing."""
 
     cdef readonly object function
     cdef readonly dict _programs
-    cdef public frozenset _static  # positions and names
+    cdef readonly frozenset _static  # positions and names
     cdef public bint _integers_are_static
+    cdef public bint _is_command  # which takes `out`, and reads a list as an array
+    cdef Compiled latest
 
     def __init__(self, function, static):
         self.function, self._static, self._programs = function, frozenset(static), {}
 
     def __call__(self, /, *args, **kwargs):
+        if self._is_command and "out" in kwargs:
+            return self._call_into(*args, **kwargs)
         if current_trace() is not None:
             return self.function(*args, **kwargs)
-        cdef Arguments arguments
-        cdef Compiled compiled
-        compiled, arguments = self._look_up(args, kwargs)
-        return compiled.run(compiled.inputs(arguments))
-
-    cpdef tuple _look_up(self, tuple args, dict kwargs):
-        """Return the program for a call, compiling it if need be, and the flattened arguments."""
-        cdef Arguments arguments
+        cdef Arguments arguments = Arguments.__new__(Arguments)
         cdef Compiled compiled
         try:
-            arguments = self.flatten(args, kwargs)
-            key = arguments.key()
-            try:
-                compiled = self._programs.get(key)
-            except TypeError as error:
-                raise TypeError(
-                    "arguments must be arrays and numbers in lists, tuples, dicts and dataclasses, "
-                    f"or else hashable ({error})") from None
+            compiled = self.find(arguments, args, kwargs)
+        except OnModelNode as found:
+            return found.args[0].__array_function__(self, (), args, kwargs)
+        return compiled.run(compiled.inputs(arguments))
+
+    def _look_up(self, tuple args, dict kwargs):
+        """Return the program for a call, compiling it if need be, and the flattened arguments."""
+        cdef Arguments arguments = Arguments.__new__(Arguments)
+        return self.find(arguments, args, kwargs), arguments
+
+    cdef Compiled find(self, Arguments arguments, tuple args, dict kwargs):
+        cdef Compiled compiled = self.latest
+        try:
+            self.read(arguments, args, kwargs)
+            # Comparing with the last call is quicker than hashing.
+            if (compiled is None or compiled.layout != arguments.layout or not (
+                    compiled.called_with is arguments.structure
+                    or compiled.called_with == arguments.structure)):
+                compiled = self._programs.get(key_of(arguments))
             if (compiled is None or compiled.target is not thread_settings["target"]
                     or not compiled.guards.hold()):
-                compiled = self._compile(key, arguments)
+                compiled = self._compile(key_of(arguments), arguments)
         except (TypeError, ValueError, IndexError, AttributeError, OverflowError) as error:
             if self._adapts_to(error):
-                return self._look_up(args, kwargs)
+                return self.find(arguments, args, kwargs)
             locate(error)
             raise
-        return compiled, arguments
+        self.latest = compiled
+        return compiled
 
-    cdef Arguments flatten(self, tuple args, dict kwargs):
-        cdef Arguments arguments = Arguments.__new__(Arguments)
-        cdef list tokens = [], leaves = []
-        if self._static or self._integers_are_static:
-            args = tuple([self.mark(i, value) for i, value in enumerate(args)])
-            kwargs = {name: self.mark(name, value) for name, value in kwargs.items()}
-        flatten_into((args, kwargs), tokens, leaves, False)
-        arguments.structure = tuple(tokens)
-        arguments.arrays, arguments.generators, arguments.kinds = [], [], []
+    cdef int read(self, Arguments arguments, tuple args, dict kwargs) except -1:
+        cdef list tokens
+        arguments.arrays, arguments.kinds, arguments.generators = [], [], None
+        if not kwargs and not self._static and is_flat(args):
+            arguments.structure, leaves = FLAT_CALLS[len(args)], args
+        else:
+            if self._static or self._integers_are_static or self._is_command:
+                args = tuple([self.mark(i, value) for i, value in enumerate(args)])
+                kwargs = {name: self.mark(name, value) for name, value in kwargs.items()}
+            tokens, leaves = [], []
+            flatten_into((args, kwargs), tokens, leaves, False)
+            arguments.structure = tuple(tokens)
         for leaf in leaves:
             arguments.take(leaf)
-        return arguments
+        return arguments.describe()
 
     cdef object mark(self, where, value):
         if where in self._static or (self._integers_are_static and isinstance(value, int)):
             return Static(value)
-        return value
+        return np.asarray(value) if self._is_command and isinstance(value, (list, tuple)) else value
+
+
+cdef inline bint is_flat(tuple args) noexcept:
+    for x in args:
+        if not (cnp.PyArray_Check(x) or type(x) is float):
+            return False
+    return len(args) < len(FLAT_CALLS)
+
+
+cdef tuple key_of(Arguments arguments):
+    cdef tuple key = (arguments.structure, arguments.layout)
+    try:
+        hash(key)
+    except TypeError as error:
+        raise TypeError(
+            "arguments must be arrays and numbers in lists, tuples, dicts and dataclasses, "
+            f"or else hashable ({error})") from None
+    return key

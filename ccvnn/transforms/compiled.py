@@ -50,7 +50,7 @@ class Jitted(Dispatcher):
         target = threads.target
         strides = [array.strides for array in arguments.arrays]
         executable = build(recording.graph, strides, recording.updates, target)
-        return _remember(self._programs, key, Compiled(recording, executable, target))
+        return _remember(self._programs, key, Compiled(recording, executable, target, arguments))
 
     def _adapts_to(self, error: Exception) -> bool:
         """Change so as to avoid an error, if that is possible, and say so."""
