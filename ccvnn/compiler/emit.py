@@ -9,6 +9,7 @@ from ccvnn.compiler.memory import aligned_size
 from ccvnn.compiler.program import Array, Instruction, Region, Space
 from ccvnn.compiler.tasks import Operand, Task
 from ccvnn.graph import Node, Shape
+from ccvnn.primitives.windows import window_strides
 
 
 class Emitter:
@@ -58,6 +59,10 @@ class Emitter:
                     shape=piece.shape, strides=strides, offset=result.offset + offset
                 )
                 append("map", "copy", axis, place, piece)
+        elif task.form == "fold":
+            strides = window_strides(result.strides, *node.params[1:])
+            windows = result._replace(shape=inputs[0].shape, strides=strides)
+            append("reduce", task.kernel, task.row, windows, *inputs)
         else:
             extents = self._cut_shape(task.extents, task.row)
             axes = [task.result, *[operand.axes for operand in task.operands]]

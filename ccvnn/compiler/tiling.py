@@ -41,9 +41,12 @@ def plan_region(group: Group, target: Target, shared: set[Node]) -> Region:
     has_scratch = in_lanes or len(tasks) > 1
     tile = (target.l1_bytes if has_scratch else target.l2_bytes) / 4 / row_bytes
     granule = PANEL_VECTORS * lanes if in_lanes else lanes if tile >= lanes else 1
-    if any(task.form == "contract" for task in tasks):
-        tile = max(tile, min(512, max(64, 128 * fixed_bytes / target.l2_bytes)))
-        granule = granule if in_lanes else 4
+    if matmuls := [task for task in tasks if task.form == "contract"]:
+        # The dearest matmul wants this many rows, but one row of the region may give it many.
+        wanted = min(512, max(64, 128 * fixed_bytes / target.l2_bytes))
+        height = _matrix_rows(max(matmuls, key=lambda task: task.cycles)) / rows
+        tile = max(tile, wanted / height)
+        granule = granule if in_lanes else 4 if tile >= 16 else 1
     tile = max(1, min(tile, rows * LONGEST_TILE / cycles))
 
     # Each thread must fetch what all tiles read, and each part hands back its own totals.
@@ -57,6 +60,16 @@ def plan_region(group: Group, target: Target, shared: set[Node]) -> Region:
         granule = lanes
     size = min(rows, _round_up(-(-rows // tiles), granule))
     return Region(rows, size, min(parts, -(-rows // size)), in_lanes)
+
+
+def _matrix_rows(task: Task) -> int:
+    """Return how often a matmul reuses the array that does not move with the tiles."""
+    arrays = [task.result, *[x.axes for x in task.operands[:2]]]
+    assert task.row is not None
+    fixed = next((axes for axes in arrays if task.row not in axes), None)
+    if fixed is None:  # each row has matrices of its own
+        return task.extents[task.row] * 64
+    return math.prod(n for loop, n in enumerate(task.extents) if loop not in fixed)
 
 
 def _round_up(n: int, multiple: int) -> int:

@@ -45,7 +45,7 @@ def choose(instruction: Instruction) -> Choice:
 @functools.cache
 def _choose(form: str, name: str, dtypes: tuple[np.dtype[Any], ...]) -> Choice:
     result, *inputs = dtypes
-    real = result in (np.float32, np.float64)
+    real = inputs[0] in (np.float32, np.float64)
     if form == "contract":
         return Choice(_build.real_kernels[name], *_machine.borrow_loop(np.matmul, (result,) * 3))
     if name in ("gather", "ensure"):
@@ -55,8 +55,10 @@ def _choose(form: str, name: str, dtypes: tuple[np.dtype[Any], ...]) -> Choice:
             return Choice(_build.universal_kernels[name], needs_dense=name in ("cast", "where"))
         if real and name in _build.real_kernels:
             return Choice(_build.real_kernels[name], needs_dense=True)
+    elif real and f"{form} {name}" in _build.real_kernels:
+        return Choice(_build.real_kernels[f"{form} {name}"])
     elif real and name == "add":
-        return Choice(_build.real_kernels["sum"] if form == "reduce" else _generic.kernels[form])
+        return Choice(_generic.kernels[form])
     signature = (*inputs, result) if form == "map" else (result,) * 3
     loop = _machine.borrow_loop(Op.registry[name].reference, signature)
     return Choice(_generic.kernels[form], *loop)

@@ -28,7 +28,8 @@ class Dispatcher:
     _programs: dict[Any, Compiled]
     _static: frozenset[int | str]
     _integers_are_static: bool
-    _is_command: bool
+    _reads_lists: bool
+    _takes_out: bool
     def __init__(self, function: Callable[..., Any], static: Iterable[int | str]) -> None: ...
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any: ...
     def _look_up(

@@ -150,14 +150,15 @@ cdef class Dispatcher:
     cdef readonly dict _programs
     cdef readonly frozenset _static  # positions and names
     cdef public bint _integers_are_static
-    cdef public bint _is_command  # which takes `out`, and reads a list as an array
+    cdef public bint _reads_lists  # as arrays, not as containers
+    cdef public bint _takes_out
     cdef Compiled latest
 
     def __init__(self, function, static):
         self.function, self._static, self._programs = function, frozenset(static), {}
 
     def __call__(self, /, *args, **kwargs):
-        if self._is_command and "out" in kwargs:
+        if self._takes_out and "out" in kwargs:
             return self._call_into(*args, **kwargs)
         if current_trace() is not None:
             return self.function(*args, **kwargs)
@@ -200,7 +201,7 @@ cdef class Dispatcher:
         if not kwargs and not self._static and is_flat(args):
             arguments.structure, leaves = FLAT_CALLS[len(args)], args
         else:
-            if self._static or self._integers_are_static or self._is_command:
+            if self._static or self._integers_are_static or self._reads_lists:
                 args = tuple([self.mark(i, value) for i, value in enumerate(args)])
                 kwargs = {name: self.mark(name, value) for name, value in kwargs.items()}
             tokens, leaves = [], []
@@ -213,7 +214,7 @@ cdef class Dispatcher:
     cdef object mark(self, where, value):
         if where in self._static or (self._integers_are_static and isinstance(value, int)):
             return Static(value)
-        return np.asarray(value) if self._is_command and isinstance(value, (list, tuple)) else value
+        return np.asarray(value) if self._reads_lists and isinstance(value, (list, tuple)) else value
 
 
 cdef inline bint is_flat(tuple args) noexcept:

@@ -158,10 +158,10 @@ def jit(
     check_callable(function, "jit")
     numbers = [static_argnums] if isinstance(static_argnums, int) else list(static_argnums)
     names = [static_argnames] if isinstance(static_argnames, str) else list(static_argnames)
-    return Jitted(function, _static_arguments(function, numbers, names) if numbers or names else ())
+    return Jitted(function, static_arguments(function, numbers, names) if numbers or names else ())
 
 
-def _static_arguments(
+def static_arguments(
     function: Callable[..., Any], numbers: list[int], names: list[str]
 ) -> set[int | str]:
     """Return both the position and the name of each, so that it is static however it is passed."""

@@ -49,7 +49,15 @@ real_kernels = {
     "product_plus": <size_t>product_plus_kernel,
     "product_minus": <size_t>product_minus_kernel,
     "minus_product": <size_t>minus_product_kernel,
-    "sum": <size_t>sum_kernel,
+    "less": <size_t>less_kernel,
+    "less_equal": <size_t>less_equal_kernel,
+    "equal": <size_t>equal_kernel,
+    "not_equal": <size_t>not_equal_kernel,
+    "reciprocal": <size_t>reciprocal_kernel,
+    "sign": <size_t>sign_kernel,
+    "reduce add": <size_t>sum_kernel,
+    "reduce maximum": <size_t>max_kernel,
+    "reduce minimum": <size_t>min_kernel,
     "contract": <size_t>contract_kernel,
 }
 universal_kernels = {

@@ -36,8 +36,58 @@ cdef inline real minimum(real x, real y) noexcept nogil:
     return x if (x < y) | (x != x) else y
 
 
+cdef inline uint8_t less(real x, real y) noexcept nogil:
+    return x < y
+
+
+cdef inline uint8_t less_equal(real x, real y) noexcept nogil:
+    return x <= y
+
+
+cdef inline uint8_t equal(real x, real y) noexcept nogil:
+    return x == y
+
+
+cdef inline uint8_t not_equal(real x, real y) noexcept nogil:
+    return x != y
+
+
 cdef inline real clip(real x, real low, real high) noexcept nogil:
     return minimum(maximum(x, low), high)
+
+
+cdef inline real identity(real x) noexcept nogil:
+    return x
+
+
+cdef inline real cube(real x) noexcept nogil:
+    return x * x * x
+
+
+cdef inline real reciprocal(real x) noexcept nogil:
+    return <real>1 / x
+
+
+cdef inline real sign(real x) noexcept nogil:
+    return <real>1 if x > 0 else <real>-1 if x < 0 else x + <real>0
+
+
+cdef inline bint map_easy_power(const Block* b, real** data) noexcept nogil:
+    """Take the short cuts that the compiler would have, had it known the one exponent."""
+    cdef real y = data[2][0]
+    if y == 2:
+        map1[real](square[real], b, data)
+    elif y == 3:
+        map1[real](cube[real], b, data)
+    elif y == 1:
+        map1[real](identity[real], b, data)
+    elif y == 0.5:
+        map1[real](sqrt[real], b, data)
+    elif y == -1:
+        map1[real](reciprocal[real], b, data)
+    else:
+        return False
+    return True
 
 
 cdef inline void map_power(const Block* b, real** data) noexcept nogil:
@@ -48,8 +98,10 @@ cdef inline void map_power(const Block* b, real** data) noexcept nogil:
     cdef real* out
     cdef const real* x
     cdef const real* y
+    if not y_moves and not (b.stride[2][0] and b.extent[0] > 1) and map_easy_power(b, data):
+        return
     if HAS_FMA:
-        map2[real](power[real], b, data)
+        map2[real, real](power[real], b, data)
     for row in range(b.extent[0]):
         out = <real*>row_of(b, data, 0, row)
         x, y = <real*>row_of(b, data, 1, row), <real*>row_of(b, data, 2, row)
@@ -135,6 +187,14 @@ cdef Py_ssize_t ndtr_kernel(const Block* b, char** data, bint fresh) noexcept no
     return unary(ndtr[float], ndtr[double], b, data)
 
 
+cdef Py_ssize_t reciprocal_kernel(const Block* b, char** data, bint fresh) noexcept nogil:
+    return unary(reciprocal[float], reciprocal[double], b, data)
+
+
+cdef Py_ssize_t sign_kernel(const Block* b, char** data, bint fresh) noexcept nogil:
+    return unary(sign[float], sign[double], b, data)
+
+
 cdef Py_ssize_t sin_kernel(const Block* b, char** data, bint fresh) noexcept nogil:
     return periodic(sin[float], sin[double], libm.sin, b, data)
 
@@ -165,6 +225,22 @@ cdef Py_ssize_t maximum_kernel(const Block* b, char** data, bint fresh) noexcept
 
 cdef Py_ssize_t minimum_kernel(const Block* b, char** data, bint fresh) noexcept nogil:
     return binary(minimum[float], minimum[double], b, data)
+
+
+cdef Py_ssize_t less_kernel(const Block* b, char** data, bint fresh) noexcept nogil:
+    return comparison(less[float], less[double], b, data)
+
+
+cdef Py_ssize_t less_equal_kernel(const Block* b, char** data, bint fresh) noexcept nogil:
+    return comparison(less_equal[float], less_equal[double], b, data)
+
+
+cdef Py_ssize_t equal_kernel(const Block* b, char** data, bint fresh) noexcept nogil:
+    return comparison(equal[float], equal[double], b, data)
+
+
+cdef Py_ssize_t not_equal_kernel(const Block* b, char** data, bint fresh) noexcept nogil:
+    return comparison(not_equal[float], not_equal[double], b, data)
 
 
 cdef Py_ssize_t power_kernel(const Block* b, char** data, bint fresh) noexcept nogil:

@@ -12,6 +12,11 @@ ctypedef fused number:
     uint32_t
     uint64_t
 
+ctypedef fused outcome:  # of two inputs: the same as they, or a comparison
+    float
+    double
+    uint8_t
+
 ctypedef fused first:  # the first of three inputs: the same as the others, or a condition
     float
     double
@@ -32,29 +37,29 @@ cdef inline void map1(real (*f)(real) noexcept nogil, const Block* b, real** dat
             out[i] = f(x[i])
 
 
-cdef inline void sweep2(real (*f)(real, real) noexcept nogil, const Block* b, real** data,
+cdef inline void sweep2(outcome (*f)(real, real) noexcept nogil, const Block* b, real** data,
                         bint x_moves, bint y_moves) noexcept nogil:
     cdef Py_ssize_t row, i, n = b.extent[1]
-    cdef real* out
+    cdef outcome* out
     cdef const real* x
     cdef const real* y
     cdef real x0, y0
     for row in range(b.extent[0]):
-        out = <real*>row_of(b, data, 0, row)
+        out = <outcome*>row_of(b, data, 0, row)
         x, y = <real*>row_of(b, data, 1, row), <real*>row_of(b, data, 2, row)
         x0, y0 = x[0], y[0]
         for i in range(n):
             out[i] = f(x[i] if x_moves else x0, y[i] if y_moves else y0)
 
 
-cdef inline void map2(real (*f)(real, real) noexcept nogil, const Block* b,
+cdef inline void map2(outcome (*f)(real, real) noexcept nogil, const Block* b,
                       real** data) noexcept nogil:
     if not b.stride[1][1]:
-        sweep2[real](f, b, data, False, True)
+        sweep2[outcome, real](f, b, data, False, True)
     elif not b.stride[2][1]:
-        sweep2[real](f, b, data, True, False)
+        sweep2[outcome, real](f, b, data, True, False)
     else:
-        sweep2[real](f, b, data, True, True)
+        sweep2[outcome, real](f, b, data, True, True)
 
 
 cdef inline void sweep3(number (*f)(first, number, number) noexcept nogil, const Block* b,
@@ -138,9 +143,19 @@ cdef inline Py_ssize_t binary(float (*single)(float, float) noexcept nogil,
                               double (*wide)(double, double) noexcept nogil,
                               const Block* b, char** data) noexcept nogil:
     if b.itemsize[0] == 4:
-        map2[float](single, b, <float**>data)
+        map2[float, float](single, b, <float**>data)
     else:
-        map2[double](wide, b, <double**>data)
+        map2[double, double](wide, b, <double**>data)
+    return 0
+
+
+cdef inline Py_ssize_t comparison(uint8_t (*single)(float, float) noexcept nogil,
+                                  uint8_t (*wide)(double, double) noexcept nogil,
+                                  const Block* b, char** data) noexcept nogil:
+    if b.itemsize[1] == 4:
+        map2[uint8_t, float](single, b, <float**>data)
+    else:
+        map2[uint8_t, double](wide, b, <double**>data)
     return 0
 
 

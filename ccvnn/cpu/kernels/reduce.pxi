@@ -1,4 +1,4 @@
-# Floating-point sums. The result already holds a total, which a kernel adds to.
+# Floating-point sums and extremes. The result already holds a total, which a kernel adds to.
 
 ctypedef fused total:
     float
@@ -87,6 +87,9 @@ cdef inline void sum_block(const Block* b, total** data, real* kind) noexcept no
             row += 8
         for row in range(row, rows):
             add_rows(out, 1, x + row * pitch, 1, pitch, n, 1)
+    elif out_step == 1 and step == 1:
+        for row in range(rows):
+            add_rows(<total*>row_of(b, data, 0, row), 1, x + row * pitch, 1, 0, n, 1)
     else:
         for row in range(rows):
             add_rows(<total*>row_of(b, data, 0, row), out_step, x + row * pitch, step, 0, n, 1)
@@ -100,4 +103,62 @@ cdef Py_ssize_t sum_kernel(const Block* b, char** data, bint fresh) noexcept nog
         sum_block(b, <double**>data, <float*>NULL)
     else:
         sum_block(b, <double**>data, <double*>NULL)
+    return 0
+
+
+cdef inline real greatest(const real* x, Py_ssize_t step, Py_ssize_t n, real sign) noexcept nogil:
+    """Return the maximum, or with a `sign` of -1 the minimum, or NaN if there is one.
+
+    Floats are compared as integers that lie in the same order, because that loop vectorises.
+    """
+    cdef Py_ssize_t i
+    cdef real value
+    cdef int32_t key32, best32 = -0x7FFFFFFF
+    cdef int64_t key64, best64 = -0x7FFFFFFFFFFFFFFFLL
+    for i in range(n):
+        value = times_sign(x[i * step], sign)
+        value = value if value == value else <real>NAN
+        if real is float:
+            key32 = <int32_t>float_bits(value)
+            best32 = max(best32, key32 ^ <int32_t>(<uint32_t>(key32 >> 31) >> 1))
+        else:
+            key64 = <int64_t>double_bits(value)
+            best64 = max(best64, key64 ^ <int64_t>(<uint64_t>(key64 >> 63) >> 1))
+    if real is float:
+        return times_sign(as_float(best32 ^ (<uint32_t>(best32 >> 31) >> 1)), sign)
+    else:
+        return times_sign(as_double(best64 ^ (<uint64_t>(best64 >> 63) >> 1)), sign)
+
+
+cdef inline void extreme_block(real (*f)(real, real) noexcept nogil, real sign, const Block* b,
+                               real** data) noexcept nogil:
+    cdef Py_ssize_t row, i, n = b.extent[1], size = sizeof(real)
+    cdef Py_ssize_t out_step = b.stride[0][1] // size, step = b.stride[1][1] // size
+    cdef real* out
+    cdef const real* x
+    for row in range(b.extent[0]):
+        out, x = <real*>row_of(b, data, 0, row), <real*>row_of(b, data, 1, row)
+        if out_step == 0:
+            out[0] = f(out[0], greatest(x, 1, n, sign) if step == 1 else greatest(x, step, n, sign))
+        elif out_step == 1 and step == 1:
+            for i in range(n):
+                out[i] = f(out[i], x[i])
+        else:
+            for i in range(n):
+                out[i * out_step] = f(out[i * out_step], x[i * step])
+
+
+cdef Py_ssize_t max_kernel(const Block* b, char** data, bint fresh) noexcept nogil:
+    if b.itemsize[0] == 4:
+        extreme_block[float](maximum[float], 1, b, <float**>data)
+    else:
+        extreme_block[double](maximum[double], 1, b, <double**>data)
+    return 0
+
+
+cdef Py_ssize_t min_kernel(const Block* b, char** data, bint fresh) noexcept nogil:
+    if b.itemsize[0] == 4:
+        extreme_block[float](minimum[float], -1, b, <float**>data)
+    else:
+        extreme_block[double](minimum[double], -1, b, <double**>data)
     return 0

@@ -1,0 +1,133 @@
+"""The numerical contract. tox runs this on every instruction set."""
+
+import itertools
+
+import numpy as np
+import pytest
+from scipy import special
+
+import ccvnn
+from ccvnn import ops
+from tests.accuracy import FUNCTIONS, worst_error
+
+pytestmark = pytest.mark.kernels
+both_precisions = pytest.mark.parametrize("dtype", ["float32", "float64"])
+
+
+def special_values(dtype):
+    info = np.finfo(dtype)
+    values = [0, info.smallest_subnormal, info.tiny, 0.5, 1, 2, 3, 1e10, info.max, np.inf, np.nan]
+    return np.array([*values, *np.negative(np.array(values, dtype))], dtype)
+
+
+def assert_same_specials(actual, expected):
+    """Zeros, their signs, infinities and NaN are exact; the rest is close."""
+    tiny = 3 * float(np.finfo(actual.dtype).smallest_subnormal)
+    np.testing.assert_allclose(actual, expected, rtol=8 * np.finfo(actual.dtype).eps, atol=tiny)
+    known = ~np.isnan(expected)
+    np.testing.assert_array_equal(np.signbit(actual[known]), np.signbit(expected[known]))
+
+
+@both_precisions
+@pytest.mark.parametrize("name", FUNCTIONS)
+def test_error_is_within_the_contract(name, dtype):
+    if dtype == "float64" and np.finfo(np.longdouble).eps == np.finfo(float).eps:
+        pytest.skip("the reference needs extended precision")
+    assert worst_error(name, dtype, 20_000) <= 2.5
+
+
+@both_precisions
+@pytest.mark.parametrize(
+    "function",
+    [
+        *(np.exp, np.log, np.log1p, np.sin, np.cos, np.tanh, np.sqrt, np.abs, np.negative),
+        *(np.sign, np.square, np.reciprocal, special.erf, special.erfc, special.ndtr),
+    ],
+    ids=lambda function: function.__name__,
+)
+def test_special_values(function, dtype):
+    x = special_values(dtype)
+    with np.errstate(all="ignore"):
+        assert_same_specials(ccvnn.jit(function)(x), function(x))
+
+
+@both_precisions
+@pytest.mark.parametrize("function", [np.add, np.subtract, np.multiply, np.divide, np.power])
+def test_special_pairs(function, dtype):
+    x, y = np.array(list(itertools.product(special_values(dtype), repeat=2))).T.copy()
+    with np.errstate(all="ignore"):
+        assert_same_specials(ccvnn.jit(function)(x, y), function(x, y))
+
+
+@both_precisions
+@pytest.mark.parametrize("y", [0, 1, 2, 3, 4, 5, 0.5, -1, -2, 2.5])
+def test_special_values_to_one_power(y, dtype):
+    x = special_values(dtype)
+    with np.errstate(all="ignore"):
+        assert_same_specials(ccvnn.jit(lambda x: x**y)(x), x**y)
+        assert_same_specials(ops.power(x, y), x**y)
+
+
+@both_precisions
+def test_comparisons_and_extremes_at_special_values(dtype):
+    x = special_values(dtype)
+    for f in (np.less, np.less_equal, np.equal, np.not_equal, np.maximum, np.minimum):
+        np.testing.assert_array_equal(ccvnn.jit(f)(x[:, None], x), f(x[:, None], x))
+    pairs = np.array(list(itertools.product(x, repeat=2)))
+    for f, a in itertools.product((np.max, np.min), (np.tile(pairs, 20), pairs.T.copy())):
+        axis = int(a.shape[0] > 2)
+        np.testing.assert_array_equal(ccvnn.jit(f, static_argnums=1)(a, axis), f(a, axis))
+
+
+@both_precisions
+def test_sqrt_and_division_are_exact(dtype):
+    x, y = np.exp(np.random.default_rng(0).uniform(-40, 40, (2, 10_000))).astype(dtype)
+    np.testing.assert_array_equal(ops.sqrt(x), np.sqrt(x))
+    np.testing.assert_array_equal(ops.divide(x, y), x / y)
+    np.testing.assert_array_equal(ops.divide(x, 3.0), x / 3)
+
+
+def test_subnormals_are_kept():
+    assert ops.log(np.float32(1e-40)) == pytest.approx(-92.1034, abs=1e-4)
+    assert ops.multiply(np.float32(1e-40), 0.5) == np.float32(1e-40) * np.float32(0.5) > 0
+
+
+@both_precisions
+def test_what_the_user_wrote_rounds_as_in_numpy(dtype):
+    """No reassociation, no fused multiply-add, and no folding of x * 0 or x - x."""
+
+    def f(x, y):
+        return (x + 1e-12) - x, x * y + y, x * y - x * y, x * 0, x - x, x / 3, (x + y) + 1, x + 0
+
+    x, y = np.random.default_rng(0).standard_normal((2, 1000)).astype(dtype)
+    x[:4] = 1, np.inf, np.nan, -0.0
+    with np.errstate(all="ignore"):
+        for actual, expected in zip(ccvnn.jit(f)(x, y), f(x, y), strict=True):
+            np.testing.assert_array_equal(actual, expected)
+            assert np.signbit(actual[3]) == np.signbit(expected[3])
+
+
+@pytest.mark.parametrize(
+    "total",
+    [np.sum, lambda x: x.reshape(-1, 2).sum(0).sum(), lambda x: (x + 0).T.reshape(4, -1).sum()],
+)
+def test_long_sums(total, threads):
+    assert ccvnn.jit(total)(np.full(1_000_000, 0.1, np.float32)) == pytest.approx(1e5, rel=1e-6)
+
+
+def test_float16_conversions_are_exact():
+    every = np.arange(1 << 16, dtype=np.uint16).view(np.float16)
+    convert = ccvnn.jit(lambda x, dtype: x.astype(dtype), static_argnums=1)
+    with np.errstate(all="ignore"):
+        wide = every.astype(float)
+        ties = (wide[1:] + wide[:-1]) / 2
+        near = np.concatenate([ties, np.nextafter(ties, 0), np.nextafter(ties, np.inf), [65520]])
+        np.testing.assert_array_equal(convert(every, "float32"), every.astype("float32"))
+        np.testing.assert_array_equal(convert(near, "float16"), near.astype("float16"))
+
+
+def test_a_result_does_not_depend_on_its_neighbours_or_its_place():
+    x = np.random.default_rng(0).uniform(-50, 50, 203).astype(np.float32)
+    for ours in (ops.sin, ops.exp, ops.softplus):
+        mixed = ours(np.append(np.float32(1e30), x))[1:]
+        np.testing.assert_array_equal(mixed, [ours(each) for each in x])
