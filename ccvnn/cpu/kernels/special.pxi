@@ -45,11 +45,11 @@ cdef inline real power(real x, real y) noexcept nogil:
 
     cdef bint is_integer = unshifted(shifted(y)) == y
     cdef bint is_even = unshifted(shifted(y * <real>0.5)) == y * <real>0.5
-    return result if x > 0 else (result if is_even else -result if is_integer else <real>NAN)
+    return result if x > 0 else <real>NAN if not is_integer else result if is_even else -result
 
 
 cdef inline bint past_power(real x, real y) noexcept nogil:
-    """Say whether `power` leaves these arguments to libm: zeros, infinities, NaN, huge exponents."""
+    """Say whether `power` leaves these to libm: zeros, infinities, NaN and huge exponents."""
     return not ((x != 0) & (absolute(x) < <real>INFINITY) & (absolute(y) < <real>(2.0 ** 21)))
 
 
