@@ -2,7 +2,7 @@
 
 import statistics
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -33,11 +33,21 @@ class Row:
     tolerance: float = 1e-4
 
 
+@dataclass(frozen=True)
+class Sweep:
+    """Many small rows. Each contender yields named jobs, and `summary` condenses their times."""
+
+    name: str
+    ours: dict[str, Callable[[], Iterator[tuple[str, Job]]]]
+    peers: dict[str, Callable[[], Iterator[tuple[str, Job]]]]
+    summary: Callable[[dict[str, dict[str, float]]], Iterator[tuple[str, float, float | None]]]
+    tolerance: float = 1e-3
+
+
 def fingerprint(result: Any) -> list[float]:
     """Return a few numbers that stand for a result."""
     arrays = result if isinstance(result, tuple | list) else [result]
-    flat = [np.asarray(array, np.float64).ravel() for array in arrays]
-    return [float(x) for array in flat for x in array[:: max(1, array.size // 7)]]
+    return [float(x) for a in map(np.asarray, arrays) for x in a.flat[:: max(1, a.size // 7)]]
 
 
 def measure(job: Job, checked_units: int, seconds: float) -> dict[str, Any]:

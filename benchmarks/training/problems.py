@@ -11,15 +11,16 @@ VISCOSITY = 0.01 / np.pi
 
 
 class Problem(NamedTuple):
-    layers: list[tuple[Any, Any]]  # weights [in, out] and biases
+    params: list[Any]  # each layer's weight [in, out], then its bias
     activation: str
     batch: tuple[Any, ...]
 
 
 def _layers(rng, widths, dtype):
     return [
-        ((rng.standard_normal((m, n)) / m**0.5).astype(dtype), np.zeros(n, dtype))
+        array.astype(dtype)
         for m, n in itertools.pairwise(widths)
+        for array in (rng.standard_normal((m, n)) / m**0.5, np.zeros(n))
     ]
 
 
@@ -81,15 +82,15 @@ def _by_jvp(xp, ad, u, x, t):
     return value, u_t, u_x, u_xx
 
 
-def adam_step(xp, ad, mode, activation, state, *batch):
+def objective(xp, ad, mode, activation, params, *batch):
+    layers = list(zip(params[::2], params[1::2], strict=True))
+    return loss(xp, ad, mode, lambda x: mlp(xp, layers, activation, x), *batch)
+
+
+def adam_step(xp, ad, objective, state, *batch):
     """Return the next state, and the loss before the step."""
     params, means, squares, step = state
-
-    def objective(params):
-        layers = list(zip(params[::2], params[1::2], strict=True))
-        return loss(xp, ad, mode, lambda x: mlp(xp, layers, activation, x), *batch)
-
-    value, grads = ad.value_and_grad(objective)(params)
+    value, grads = ad.value_and_grad(objective)(params, *batch)
     step = step + 1
     means = [0.9 * m + 0.1 * g for m, g in zip(means, grads, strict=True)]
     squares = [0.999 * v + 0.001 * g * g for v, g in zip(squares, grads, strict=True)]
@@ -101,5 +102,5 @@ def adam_step(xp, ad, mode, activation, state, *batch):
 
 
 def initial_state(problem):
-    params = [array for layer in problem.layers for array in layer]
+    params = problem.params
     return params, [0 * p for p in params], [0 * p for p in params], 0

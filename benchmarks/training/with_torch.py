@@ -1,6 +1,8 @@
 from functools import partial
+from types import SimpleNamespace
 
 import torch
+import torch.nn.functional as F
 
 from benchmarks.harness import Job
 from benchmarks.training.problems import RATE, VISCOSITY, loss
@@ -8,7 +10,7 @@ from benchmarks.training.problems import RATE, VISCOSITY, loss
 
 def _network(problem, params, x):
     for i in range(0, len(params), 2):
-        x = torch.nn.functional.linear(x, params[i], params[i + 1])
+        x = F.linear(x, params[i], params[i + 1])
         x = getattr(torch, problem.activation)(x) if i + 2 < len(params) else x
     return x
 
@@ -24,7 +26,7 @@ def _by_autograd(net, x, t, x0, t0, u0):
 
 
 def _setup(problem):
-    params = [torch.tensor(a.T.copy()) for layer in problem.layers for a in layer]
+    params = [torch.tensor(a.T.copy()) for a in problem.params]
     return (
         params,
         [torch.tensor(a) for a in problem.batch],
@@ -64,5 +66,45 @@ def compiled(problem, mode):
             parameter.grad = gradient
         optimizer.step()
         return value
+
+    return Job(run)
+
+
+def _conv(x, weight, bias, **settings):
+    """The moved axes are views, so PyTorch sees its channels-last format."""
+    conv = F.conv1d if x.ndim == 3 else F.conv2d
+    return conv(x.movedim(-1, 1), weight.movedim(-1, 1), bias, **settings).movedim(1, -1)
+
+
+def _attention(*qkv):
+    return F.scaled_dot_product_attention(*[x.transpose(1, 2) for x in qkv]).transpose(1, 2)
+
+
+BLOCKS = SimpleNamespace(
+    dense=F.linear,
+    conv=_conv,
+    max_pool=lambda x: F.max_pool2d(x.movedim(-1, 1), 2).movedim(1, -1),
+    relu=F.relu,
+    gelu=F.gelu,
+    attention=_attention,
+    layer_norm=lambda x, scale, bias: F.layer_norm(x, scale.shape, scale, bias),
+)
+
+
+def classifier(problem, compile):
+    params = [torch.tensor(a, requires_grad=True) for a in problem.params]
+    optimizer = torch.optim.Adam(params, RATE, fused=True)
+    x, y = map(torch.tensor, problem.batch)
+
+    @torch.compile(disable=not compile)
+    def objective():
+        return F.cross_entropy(problem.forward(BLOCKS, params, x), y)
+
+    def run():
+        optimizer.zero_grad()
+        value = objective()
+        value.backward()
+        optimizer.step()
+        return value.detach()
 
     return Job(run)
