@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 
 from ccvnn import primitives as p
-from ccvnn.graph import Op
 from ccvnn.ops.command import command, in_single_precision
 from ccvnn.trace import lift, wrap
 
@@ -68,7 +67,7 @@ def gelu(x: Any, approximate: bool = False) -> Any:
     """Return ``x * P(Z < x)`` for a standard normal Z, or its approximation by tanh."""
     if approximate:  # (1 + tanh(u)) / 2 is sigmoid(2u), which does not cancel
         return _gated(x, sigmoid(x * (8 / np.pi) ** 0.5 * (1 + 0.044715 * x**2)))
-    return _gated(x, wrap(Op.registry["ndtr"](x.node)))
+    return _gated(x, wrap(p.ndtr(x.node)))
 
 
 def _peak(x: Any, axis: Any) -> Any:

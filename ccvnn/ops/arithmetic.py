@@ -106,7 +106,7 @@ def clip(x: Any, min: Any = None, max: Any = None) -> Any:
     The gradient passes where ``min <= x <= max``, so a value on a bound can leave it.
     """
     if min is not None and max is not None:
-        crossed = lift(np.max(np.greater(lift(min), max)))
+        crossed = lift(np.any(np.greater(lift(min), max)))
         ordered = p.ensure(~crossed.node, ValueError, "clip needs min <= max")
         min = wrap(p.where(ordered, lift(min).node, 0), weak=lift(min).weak)
     return np.clip(lift(x), min, max)

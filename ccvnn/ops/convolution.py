@@ -93,10 +93,11 @@ def conv(
         # The reshape copies each window into a row of a matrix, one tile at a time.
         windows = p.reshape(windows, (*windows.shape[:-1], groups, width))
         windows = p.move_axis(windows, windows.ndim - 2, len(places))
-        rows = p.reshape(windows, (*places, groups, taps * width))
-        weight = p.reshape(weight, (groups, filters // groups, taps * width))
-        lead = range(len(places))
-        y = p.contract(rows, [*lead, "g", "k"], weight, "gok", [*lead, "g", "o"])
+        split = [groups] if groups > 1 else []  # without the axis, a bias can join the matmul
+        rows = p.reshape(windows, (*places, *split, taps * width))
+        weight = p.reshape(weight, (*split, filters // groups, taps * width))
+        lead = range(rows.ndim - 1)
+        y = p.contract(rows, [*lead, "k"], weight, [*lead[len(places) :], "o", "k"], [*lead, "o"])
     return wrap(p.reshape(y, (*places, filters))).astype(dtype)
 
 

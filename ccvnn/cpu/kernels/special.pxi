@@ -75,7 +75,7 @@ cdef inline real gaussian_tail(real x, bint normal) noexcept nogil:
 
     erfc(a) = exp(-a**2) (1 + p(t)) / (1 + 2a), where t = (a - 3) / (a + 3).
     """
-    cdef real limit = 15 if sizeof(real) == 4 else 39
+    cdef real limit = (15 if normal else 11) if sizeof(real) == 4 else (39 if normal else 28)
     x = absolute(x)
     x = limit if limit < x else x
     cdef real a = x * <real>libm.M_SQRT1_2 if normal else x, scale = -0.5 if normal else -1
