@@ -3,6 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from ccvnn import ops
 from ccvnn.cpu import get_num_threads, set_num_threads
 from ccvnn.transforms import grad, jit, jvp, stop_gradient, value_and_grad, vjp
 
@@ -16,6 +17,7 @@ __all__ = [
     "jit",
     "jvp",
     "load",
+    "ops",
     "save",
     "set_num_threads",
     "stop_gradient",

@@ -53,7 +53,7 @@ def plan_region(group: Group, target: Target, shared: set[Node]) -> Region:
     per_thread = CYCLES_PER_THREAD + fixed_bytes / SHARED_BYTES
     threads = int(max(1, min(target.threads, cycles // per_thread)))
     spare = cycles / threads // (CYCLES_PER_PART + 20 * total_bytes / SHARED_BYTES)
-    parts = threads * int(max(1, min(8, spare))) if threads > 1 else 1
+    parts = threads * int(max(1, min(8, spare, rows / tile / threads))) if threads > 1 else 1
 
     tiles = _round_up(max(1, round(rows / tile)), parts)
     if tiles <= parts and in_lanes:

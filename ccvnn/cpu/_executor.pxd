@@ -16,7 +16,8 @@ cdef class Executable:
     cdef char* constants_start
     cdef Py_ssize_t step_count, commit, arena_bytes
     cdef int threads
-    cdef bint uses_blas, calls_host, recycles
+    cdef readonly bint uses_blas
+    cdef bint calls_host, recycles
 
     cpdef list run(self, list inputs, list outputs=*)
     cdef list allocate(self)

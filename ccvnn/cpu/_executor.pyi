@@ -5,6 +5,7 @@ from numpy.typing import NDArray
 from ccvnn.compiler import Program
 
 class Executable:
+    uses_blas: bool
     def __init__(self, program: Program) -> None: ...
     @property
     def program(self) -> Program: ...

@@ -12,10 +12,6 @@ import numpy as np
 
 cimport numpy as cnp
 
-cdef extern from "Python.h":
-    int Py_EnterRecursiveCall(const char* where) except -1
-    void Py_LeaveRecursiveCall()
-
 cnp.import_array()
 
 cdef enum:
@@ -26,6 +22,7 @@ cdef enum:
     MAPPING  # then the type and the keys
     RECORD  # then the type and the attribute names
 
+cdef int MAX_DEPTH = 200
 cdef tuple FLOATS = (float, np.float16, np.float32)
 cdef tuple NUMBERS = (int, float, complex, np.number, np.bool_)
 
@@ -54,7 +51,7 @@ cdef inline int emit(list tokens, int tag, kind, detail) except -1:
     return 0
 
 
-cdef int flatten_into(object tree, list tokens, list leaves, bint static) except -1:
+cdef int flatten_into(object tree, list tokens, list leaves, bint static, int depth) except -1:
     """Append a tree's tokens and leaves. With `static`, numbers are fixed and arrays refused."""
     cdef type kind = type(tree)
     if not static and (cnp.PyArray_Check(tree) or kind is float or kind is int):
@@ -62,7 +59,7 @@ cdef int flatten_into(object tree, list tokens, list leaves, bint static) except
         leaves.append(tree)
         return 0
     if kind is Static:
-        return flatten_into((<Static>tree).value, tokens, leaves, True)
+        return flatten_into((<Static>tree).value, tokens, leaves, True, depth)
     if isinstance(tree, (list, tuple)):
         emit(tokens, SEQUENCE, kind, len(tree))
         children = tree
@@ -85,19 +82,17 @@ cdef int flatten_into(object tree, list tokens, list leaves, bint static) except
     else:
         emit(tokens, FIXED, kind, tree)
         return 0
-    Py_EnterRecursiveCall(" in a container that holds itself")
-    try:
-        for child in children:
-            flatten_into(child, tokens, leaves, static)
-    finally:
-        Py_LeaveRecursiveCall()
+    if depth == MAX_DEPTH:
+        raise ValueError(f"a container holds itself, or is nested over {MAX_DEPTH} deep")
+    for child in children:
+        flatten_into(child, tokens, leaves, static, depth + 1)
     return 0
 
 
 def flatten(tree):
     """Return a tree's leaves and its structure."""
     cdef list tokens = [], leaves = []
-    flatten_into(tree, tokens, leaves, False)
+    flatten_into(tree, tokens, leaves, False, 0)
     return leaves, tuple(tokens)
 
 

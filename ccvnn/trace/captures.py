@@ -55,7 +55,9 @@ class Captures:
         self._names = Names(code for code, _ in ran)
         self._checks: dict[tuple[Any, ...], Check] = {}
         self._queue: list[tuple[Any, Link | None]] = [(root, None) for root in roots]
-        self._queue += [(sys.modules.get(name), None) for name in self._names.modules]
+        looks_up_modules = not self._names.attributes.isdisjoint(("modules", "import_module"))
+        modules = list(sys.modules) if looks_up_modules else self._names.modules
+        self._queue += [(sys.modules.get(name), None) for name in modules]
         for code, space in ran:
             for name in list(space) if self._names.reads_namespace else Names.globals_of(code):
                 self._item(space, name, None if self._names.reads_namespace else name)
@@ -134,6 +136,8 @@ class Captures:
         ran = id(code) in self._codes
         if ran or is_library_file(code.co_filename):  # a library's closure may wrap the user's
             for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
+                if ran and name not in self._names and name != "__class__":
+                    continue
                 try:
                     contents = cell.cell_contents
                 except ValueError:
@@ -169,12 +173,12 @@ class Captures:
                 names += [name for name in own if not name.startswith("_")]
             for name in names:
                 self._item(own, name, name)
-        for name in self._names.attributes if kind.__module__ != "builtins" else ():
-            found = next((vars(base)[name] for base in kind.__mro__ if name in vars(base)), missing)
-            if isinstance(found, MemberDescriptorType | GetSetDescriptorType):
-                self._attribute(value, name)
-            elif found is not missing and isinstance(own, dict):
-                self._item(own, name, name)  # setting it on the instance would hide the class's
+        for base in kind.__mro__ if kind.__module__ != "builtins" else ():
+            for name in self._named(vars(base)):
+                if isinstance(vars(base)[name], MemberDescriptorType | GetSetDescriptorType):
+                    self._attribute(value, name)
+                elif isinstance(own, dict):
+                    self._item(own, name, name)  # setting it on the instance would hide the class's
 
     def _named(self, namespace: Mapping[str, Any]) -> list[str]:
         """Return the keys of a namespace that the code could have read."""

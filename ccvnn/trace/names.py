@@ -2,6 +2,7 @@
 
 import dis
 import functools
+import re
 from collections import defaultdict
 from collections.abc import Hashable, Iterable
 from types import CodeType
@@ -9,6 +10,10 @@ from typing import NamedTuple
 
 _GLOBAL = ("LOAD_GLOBAL", "LOAD_NAME")
 _ATTRIBUTE = ("LOAD_ATTR", "LOAD_METHOD", "LOAD_SUPER_ATTR", "IMPORT_FROM")
+_TALLY = re.compile(
+    r"LOAD_(METHOD|ATTR) [^,]*\bappend\b"
+    r"|(LOAD_CONST [^,]*,COPY ,COPY ,BINARY_SUBSCR ,)?LOAD_CONST \d+,BINARY_OP \+=,(SWAP|STORE_[DG])"
+)
 # Code that names one of these can reach attributes that it does not name.
 _REFLECTION = frozenset(
     ("getattr", "hasattr", "vars", "__dict__", "attrgetter", "asdict", "astuple")
@@ -44,6 +49,8 @@ def _read(code: CodeType) -> _Reading:
         return Key(steps[i].argval) if straight and type(steps[i].argval) is str else None
 
     for i, step in enumerate(steps):
+        if step.opname.startswith("LOAD") and _is_tally(steps[i + 1 : i + 8]):
+            continue
         if step.opname in _GLOBAL:
             reading.globals.add(step.argval)
         elif step.opname in _ATTRIBUTE:
@@ -55,6 +62,15 @@ def _read(code: CodeType) -> _Reading:
         elif key := subscript(i):
             reading.uses.add((key, subscript(i + 2)))
     return reading
+
+
+def _is_tally(following: list[dis.Instruction]) -> bool:
+    """Say whether what was just loaded is only logged to, as in ``n += 1`` or ``log.append(x)``.
+
+    Guarding that would have each signature's trace undo all the others.
+    """
+    words = [f"{step.opname} {step.argrepr}" for step in following]
+    return bool(_TALLY.match(",".join(words)))
 
 
 class Names:
@@ -71,6 +87,9 @@ class Names:
                 self._subscripts[link].add(key)
         self.reflects = not _REFLECTION.isdisjoint(self._subscripts)
         self.reads_namespace = "globals" in self._subscripts
+
+    def __contains__(self, link: Link) -> bool:
+        return link in self._subscripts
 
     @staticmethod
     def globals_of(code: CodeType) -> set[str]:

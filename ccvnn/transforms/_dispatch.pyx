@@ -205,7 +205,7 @@ cdef class Dispatcher:
                 args = tuple([self.mark(i, value) for i, value in enumerate(args)])
                 kwargs = {name: self.mark(name, value) for name, value in kwargs.items()}
             tokens, leaves = [], []
-            flatten_into((args, kwargs), tokens, leaves, False)
+            flatten_into((args, kwargs), tokens, leaves, False, 0)
             arguments.structure = tuple(tokens)
         for leaf in leaves:
             arguments.take(leaf)

@@ -1,0 +1,149 @@
+"""The mechanisms that speed rests on, held by counting regions, kernels and bytes."""
+
+import collections
+import itertools
+
+import numpy as np
+import pytest
+
+import ccvnn
+from ccvnn import primitives as p
+from ccvnn.compiler import Target, compile_graph
+from ccvnn.compiler.layout import dense_strides
+from ccvnn.compiler.program import Space
+from ccvnn.cpu import Executable
+from ccvnn.graph import Dim, Graph, Spec
+from ccvnn.trace import Trace, wrap
+from tests.checks import assert_same
+from tests.test_random_graphs import random_program
+
+
+def compiled(graph):
+    """Compile for one fixed machine, whatever this one is."""
+    strides = [dense_strides(x.shape, x.dtype.itemsize) for x in graph.inputs]
+    return compile_graph(graph, strides, Target(threads=2, vector_bytes=64))
+
+
+def program_of(function, *args):
+    return compiled(ccvnn.jit(function).graph(*args))
+
+
+def kernels(*regions):
+    return collections.Counter(each.kernel for region in regions for each in region.instructions)
+
+
+def mlp(params, x):
+    for weight, bias in params[:-1]:
+        x = np.tanh(x @ weight + bias)
+    return x @ params[-1][0] + params[-1][1]
+
+
+def layers(*widths):
+    return [(np.ones((m, n), "f"), np.ones(n, "f")) for m, n in itertools.pairwise(widths)]
+
+
+@pytest.mark.parametrize(("rows", "width"), [(4096, 128), (4096, 20), (128, 128), (64, 64)])
+def test_both_passes_are_one_region_over_the_batch(rows, width):
+    step = ccvnn.value_and_grad(lambda params, x: np.mean(mlp(params, x) ** 2))
+    program = program_of(step, layers(width, width, width, 1), np.ones((rows, width), "f"))
+    (region,) = [region for region in program.regions if kernels(region)["contract"]]
+    assert region.rows == rows
+    assert (kernels(region)["contract"], kernels(region)["tanh"]) == (8, 2)
+    assert not any(each.form == "map" and each.kernel == "add" for each in region.instructions)
+
+
+def test_memory_does_not_grow_with_the_batch():
+    step = ccvnn.grad(lambda params, x: np.mean(mlp(params, x) ** 2))
+    program = program_of(step, layers(2, *[20] * 8, 1), np.ones((1_000_000, 2), "f"))
+    assert program.arena_bytes + program.scratch_bytes < 1_000_000
+    assert max(program.regions, key=lambda region: region.rows).rows_in_lanes
+
+
+def test_equal_subgraphs_are_computed_and_differentiated_once():
+    def loss(params, x):
+        slope = ccvnn.grad(lambda x: mlp(params, x).sum())(x)
+        return np.mean((mlp(params, x) + mlp(params, x) * slope) ** 2)
+
+    counts = kernels(
+        *program_of(ccvnn.grad(loss), layers(1, 9, 9, 1), np.ones((500, 1), "f")).regions
+    )
+    assert counts["tanh"] == 2
+    assert counts["contract"] == 16
+
+
+def test_dead_code_and_views_cost_nothing():
+    def f(x):
+        np.exp(x)
+        return np.sin((x * 1).T[::2, None].T ** 1)
+
+    assert kernels(*program_of(f, np.ones((300, 40))).regions) == {"sin": 1}
+
+
+def test_coupling_the_rows_ends_a_region():
+    program = program_of(lambda x: np.tanh(y := np.exp(x)) - y.mean(), np.ones(100_000))
+    assert [region.rows for region in program.regions if region.rows > 1] == [100_000] * 2
+
+
+def test_rows_survive_a_reshape_that_merges_them():
+    def f(x, w):
+        return np.tanh(np.sin(x).reshape(-1, 32) @ w).reshape(500, -1).sum(1)
+
+    (region,) = program_of(f, np.ones((500, 7, 32)), np.ones((32, 32))).regions
+    assert (region.rows, region.tile < 500) == (500, True)
+
+
+def test_pairwise_terms_are_never_stored():
+    program = program_of(lambda x: np.exp(-((x[:, None] - x) ** 2)).sum(), np.ones(3000))
+    assert program.arena_bytes + program.scratch_bytes < 200_000
+
+
+def test_a_weight_is_transposed_once():
+    program = program_of(lambda x, w: np.tanh(x @ w.T), np.ones((4096, 128)), np.ones((128, 128)))
+    assert [kernels(region) for region in program.regions] == [
+        {"copy": 1},
+        {"contract": 1, "tanh": 1},
+    ]
+
+
+def test_a_chain_reuses_its_slots():
+    def chain(x):
+        for _ in range(100):
+            x = np.sin(x) + 1
+        return x
+
+    (region,) = (program := program_of(chain, np.ones(100_000))).regions
+    assert program.scratch_bytes == 2 * region.tile * 8
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_live_buffers_never_overlap(seed):
+    function, args = random_program(seed, "float64")
+    for region in program_of(function, *args).regions:
+        lives = {}
+        for now, instruction in enumerate(region.instructions):
+            for buffer in (operand.buffer for operand in instruction.operands):
+                lives[buffer] = lives.get(buffer, (now,))[0], now
+        for a, b in itertools.combinations(lives, 2):
+            together = lives[a][0] <= lives[b][1] and lives[b][0] <= lives[a][1]
+            together |= a.space is Space.ARENA and region.tile < region.rows
+            if together and a.space is b.space is not Space.ARGUMENT:
+                assert a.place + a.size <= b.place or b.place + b.size <= a.place
+
+
+def test_a_graph_with_a_symbolic_size_serves_any_size():
+    def loss(x, w):
+        y = np.concatenate([np.tanh(x @ w), x], axis=0).reshape(-1)
+        return np.mean(y**2) + np.max(x[:, 0]) / x.shape[0]
+
+    shapes = (Dim.named("n"), 3), (3, 3)
+    inputs = tuple(p.placeholder(Spec(shape, np.dtype(float))) for shape in shapes)
+    with Trace():
+        value, gradients = ccvnn.value_and_grad(loss, (0, 1))(*map(wrap, inputs))
+        graph = Graph(inputs, tuple(x.node for x in (value, *gradients)))
+        with pytest.raises(TypeError, match="size n is not known"):
+            len(wrap(inputs[0]))
+    assert "float64[2*n, 3]" in str(graph)
+    for n in (1, 5):
+        args = [np.random.default_rng(n).random(shape) for shape in [(n, 3), (3, 3)]]
+        results = Executable(compiled(graph.bind({"n": n}))).run(args)
+        assert_same(results, ccvnn.value_and_grad(loss, (0, 1))(*args))
