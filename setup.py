@@ -26,6 +26,8 @@ FLAGS = {
     "_baseline": KERNEL_FLAGS,
     "_avx2": KERNEL_FLAGS + AVX2,
     "_avx512": KERNEL_FLAGS + AVX512,
+    "_palettes": KERNEL_FLAGS,
+    "_rowwise": KERNEL_FLAGS,
 }
 LEFT_OUT = () if platform.machine().lower() in ("x86_64", "amd64") else ("_avx2", "_avx512")
 
