@@ -5,15 +5,29 @@ from typing import TYPE_CHECKING, Any
 
 from ccvnn import ops
 from ccvnn.cpu import get_num_threads, set_num_threads
-from ccvnn.transforms import grad, jit, jvp, stop_gradient, value_and_grad, vjp
+from ccvnn.transforms import (
+    custom_vjp,
+    grad,
+    hessian,
+    jacobian,
+    jit,
+    jvp,
+    stop_gradient,
+    value_and_grad,
+    vjp,
+    vmap,
+)
 
 if TYPE_CHECKING:
     from ccvnn.store import Store, load, save
 
 __all__ = [
     "Store",
+    "custom_vjp",
     "get_num_threads",
     "grad",
+    "hessian",
+    "jacobian",
     "jit",
     "jvp",
     "load",
@@ -23,10 +37,11 @@ __all__ = [
     "stop_gradient",
     "value_and_grad",
     "vjp",
+    "vmap",
 ]
 
 # Names whose module is imported at first use, which keeps `import ccvnn` quick.
-_LAZY = {"Store": "store", "load": "store", "save": "store", "store": "store"}
+_LAZY = {"numpy": "numpy", "Store": "store", "load": "store", "save": "store", "store": "store"}
 
 
 def __getattr__(name: str) -> Any:

@@ -28,6 +28,23 @@ def check_values(function, *args, slack=1):
     assert_same(ccvnn.jit(function)(*args), expected, slack)
 
 
+def check_batched(function, examples):
+    """vmap agrees with a loop: over every argument at once, and over each alone."""
+    count = len(examples[0])
+    for mapped in {tuple(range(count)), *[(i,) for i in range(count)]}:
+        rows = [
+            [(row if i in mapped else examples[0])[i] for i in range(count)] for row in examples
+        ]
+        with np.errstate(all="ignore"):
+            results = [flatten(function(*row))[0] for row in rows]
+        stacks = [
+            np.stack(x, -1) if i in mapped else x[0] for i, x in enumerate(zip(*rows, strict=True))
+        ]
+        in_axes = tuple(-1 if i in mapped else None for i in range(count))
+        expected = [np.stack(each) for each in zip(*results, strict=True)]
+        assert_same(ccvnn.vmap(function, in_axes)(*stacks), expected)
+
+
 def _floats(tree):
     return [x for x in flatten(tree)[0] if getattr(x, "dtype", np.dtype(int)).kind == "f"]
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from tests.cases import CASES
-from tests.checks import check_derivatives, check_values
+from tests.checks import check_batched, check_derivatives, check_values
 
 pytestmark = pytest.mark.kernels
 every_case = pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
@@ -33,3 +33,8 @@ def test_values_of_awkward_arrays(case):
 @every_case
 def test_derivatives(case):
     check_derivatives(case.function, *case.arguments("float64"))
+
+
+@every_case
+def test_batched_against_a_loop(case):
+    check_batched(case.function, [case.arguments("float64", seed) for seed in range(3)])

@@ -97,9 +97,10 @@ def read_piece(node: Node) -> Node | None:
     """crop(assemble(..., x at w, ...), w) -> x, if nothing has overwritten it"""
     (x,), (window,) = node.inputs, node.params
     if x.op is p.assemble:
-        _, windows, overlapping = x.params
-        if window in (windows[-1:] if overlapping else windows):
-            return x.inputs[-1 if overlapping else windows.index(window)]
+        _, windows, hidden_by = x.params
+        if len(windows) <= 64 and window in windows:  # a longer search would be quadratic
+            i = windows.index(window)
+            return None if hidden_by and hidden_by[i] else x.inputs[i]
     return None
 
 

@@ -48,6 +48,7 @@ from ccvnn.primitives.elementwise import (
 from ccvnn.primitives.host import Host, argsort, exponent, searchsorted
 from ccvnn.primitives.indexing import cumsum, flip, gather, iota, scatter_add, scatter_max
 from ccvnn.primitives.leaves import constant, placeholder, scalar_value, size
+from ccvnn.primitives.linalg import cholesky, det, eigh, inv, slogdet, solve
 from ccvnn.primitives.linear import full
 from ccvnn.primitives.reductions import Reduction, reduce_max, reduce_min, reduce_sum, unbroadcast
 from ccvnn.primitives.results import Multiple, result

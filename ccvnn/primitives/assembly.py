@@ -7,14 +7,15 @@ from ccvnn.graph import Node, Spec
 from ccvnn.primitives.base import Cotangent, Loops
 from ccvnn.primitives.leaves import constant
 from ccvnn.primitives.linear import Linear, full
+from ccvnn.primitives.spans import overlap, shape_of
 from ccvnn.primitives.views import Span, Window, along, broadcast, crop, whole, with_batch
 
 
 class Assemble(Linear):
     """Copy each input into its window of the result, in order.
 
-    The params are the shape, the windows, and whether later windows overwrite earlier ones.
-    Together the windows cover the result.
+    The params are the shape, the windows, and for each window the later ones that overwrite some
+    of it; that is empty if none overlap. Together the windows cover the result.
     """
 
     form = "assemble"
@@ -26,14 +27,30 @@ class Assemble(Linear):
         for piece in pieces:
             windows.append(along(piece.shape, axis, Span(end, 1, piece.shape[axis])))
             end += piece.shape[axis]
-        return self.node(pieces, (*before, end, *after), tuple(windows), False)
+        return self.node(pieces, (*before, end, *after), tuple(windows), ())
 
     def update(self, x: Node, window: Window, value: Node) -> Node:
         """Return `x` with `value`, broadcast, in a window of it."""
-        value = broadcast(value, [span.length for span in window])
+        value = broadcast(value, shape_of(window))
         if window == whole(x.shape):
             return value
-        return self.node([x, value], x.shape, (whole(x.shape), window), True)
+        return self.overlay(x, [window], [value])
+
+    def overlay(
+        self,
+        x: Node,
+        windows: Sequence[Window],
+        values: Sequence[Node],
+        hidden_by: Sequence[Sequence[int]] = (),
+    ) -> Node:
+        """Return `x` with values in many windows.
+
+        Where those overlap, `hidden_by` lists for each the later ones that overwrite it, from 1.
+        """
+        later = (range(1, len(windows) + 1), *(hidden_by or [()] * len(windows)))
+        return self.node(
+            [x, *values], x.shape, (whole(x.shape), *windows), tuple(map(tuple, later))
+        )
 
     def infer(self, inputs: Sequence[Node], *params: Any) -> Spec:
         return Spec(params[0], inputs[0].dtype)
@@ -49,21 +66,23 @@ class Assemble(Linear):
         return Loops(shape, tuple(range(node.ndim)), (axes,) * len(node.inputs), cut)
 
     def transpose(self, node: Node, x: Node, i: int) -> Node:
-        _, windows, overlapping = node.params
-        for later in windows[i + 1 :] if overlapping else ():
-            x = self.update(x, later, full((), 0, x))
-        return crop(x, windows[i])
+        _, windows, hidden_by = node.params
+        x = crop(x, windows[i])
+        if not (hidden_by and hidden_by[i]):
+            return x
+        holes = [overlap(windows[i], windows[j]) if i else windows[j] for j in hidden_by[i]]
+        return self.overlay(x, holes, [full(shape_of(hole), 0, x) for hole in holes])
 
     def pull(self, node: Node, cotangent: Cotangent, i: int) -> Cotangent | None:
-        if cotangent.mask is None and node.params[2] and i + 1 < len(node.inputs):
+        if cotangent.mask is None and node.params[2] and node.params[2][i]:
             cotangent = Cotangent(cotangent.value, constant(True), zeroed=True)
         return super().pull(node, cotangent, i)
 
     def batch(self, node: Node, inputs: Sequence[Node], batched: Sequence[bool]) -> Node:
-        shape, windows, overlapping = node.params
+        shape, windows, hidden_by = node.params
         inputs = with_batch(inputs, batched)
         lead = inputs[0].shape[:1]
-        return self.node(inputs, lead + shape, tuple(whole(lead) + w for w in windows), overlapping)
+        return self.node(inputs, lead + shape, tuple(whole(lead) + w for w in windows), hidden_by)
 
     def show(self, *params: Any) -> list[str]:
         return [f"[{', '.join(crop.show(window))}]" for window in params[1]]

@@ -7,7 +7,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 FUNCTIONS: dict[Any, Callable[..., Any]] = {}
 METHODS: dict[str, Any] = {}  # functions and properties
-REFUSED: dict[Any, str] = {}  # with the reason
+REFUSED: dict[Any, str] = {}  # functions and modules' names, with the reason
 
 
 def implements(*functions: Any, method: str | None = None) -> Callable[[F], F]:
@@ -24,16 +24,9 @@ def implements(*functions: Any, method: str | None = None) -> Callable[[F], F]:
     return declare
 
 
-def implementation_of(function: Any) -> Callable[..., Any]:
-    """Return what traces a NumPy function."""
-    if function not in FUNCTIONS:
-        raise untraceable(function)
-    return FUNCTIONS[function]
-
-
 def untraceable(function: Any) -> TypeError:
     """Return the error for a function that nothing traces."""
-    reason = REFUSED.get(function)
+    reason = REFUSED.get(function) or REFUSED.get(getattr(function, "__module__", None))
     return TypeError(
         f"{name_of(function)} cannot be traced" + (f": {reason}" if reason else " yet")
     )

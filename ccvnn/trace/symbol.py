@@ -3,29 +3,32 @@
 from __future__ import annotations
 
 import functools
+import operator
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from ccvnn import primitives as p
 from ccvnn.graph import Dim, Node, Shape
-from ccvnn.trace import aliasing
+from ccvnn.trace import known
+from ccvnn.trace.aliasing import Memory, Step, Write, steps_between
 from ccvnn.trace.context import begin_operation
-from ccvnn.trace.registry import METHODS, implementation_of
+from ccvnn.trace.registry import FUNCTIONS, METHODS, untraceable
+from ccvnn.trace.tree import flatten, map_leaves
 from ccvnn.trace.user_code import NeedsValueError
 
 _WEAK_TYPES = {"b": bool, "i": int, "f": float}
 
 
 def _binary(ufunc: np.ufunc, *, reflected: bool = False) -> Callable[[Symbol, Any], Any]:
-    def operator(self: Symbol, other: Any) -> Any:
+    def method(self: Symbol, other: Any) -> Any:
         if other is None or isinstance(other, str):
             return NotImplemented
         return self._operate(ufunc, *((other, self) if reflected else (self, other)))
 
-    return operator
+    return method
 
 
 def _unary(ufunc: np.ufunc) -> Callable[[Symbol], Any]:
@@ -74,23 +77,58 @@ class Symbol:
         """The number of elements."""
         return self._node.size
 
+    # A symbol without axes shares no memory, so these are simple until ArraySymbol overrides them.
+
+    @property
+    def dense(self) -> bool:
+        """Whether NumPy's array would surely be C-contiguous."""
+        return True
+
+    def is_contiguous(self) -> bool | None:
+        """Say whether NumPy's array would be C-contiguous, or None if that is not known."""
+        return True
+
+    def as_item(self) -> Symbol:
+        """Return this as indexing would: without axes, it is a copy."""
+        return self
+
+    def window(self, window: p.Window, shape: Shape) -> Symbol:
+        """Return a view of a window, with axes of length 1 added or dropped. Nothing is read."""
+        return wrap(p.reshape(self._node, shape))
+
     def view_as(self, node: Node) -> Symbol:
-        """Return a symbol for view ops applied to `self.node`, sharing its memory."""
+        """Return a symbol for a view op applied to `self.node`, sharing its memory."""
         return wrap(node)
 
-    def view_by(self, read: Callable[[Node], Node]) -> Symbol:
-        """Return a read-only view, which any function of the node describes."""
-        return argument(read(self.node))
+    def view_by(self, read: Callable[[Node], Node], write: Write | None = None) -> Symbol:
+        """Return the view that any function of the node gives, read-only without `write`."""
+        return wrap(read(self.node))
+
+    def twin(self, node: Node) -> Symbol:
+        """Return a symbol that NumPy might or might not have share this one's memory."""
+        return wrap(node)
+
+    def is_known(self) -> bool:
+        """Say whether the value depends on constants alone."""
+        return known.is_known(self.node)
+
+    def _value(self, complaint: str) -> Any:
+        if not self.is_known():
+            unknown = f"this {self._node.spec} is only known when the compiled function runs"
+            raise NeedsValueError(complaint.format(unknown))
+        return known.value_of(self.node)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
         begin_operation()
-        return implementation_of(np.ufunc)(ufunc, method, *inputs, **options)
+        return FUNCTIONS[np.ufunc](ufunc, method, *inputs, **options)
 
     def __array_function__(
         self, function: Any, types: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> Any:
         begin_operation()
-        return implementation_of(function)(*args, **kwargs)
+        if function in FUNCTIONS:
+            return FUNCTIONS[function](*args, **kwargs)
+        return on_known_values(function, untraceable(function), args, kwargs)
 
     def __getattr__(self, name: str) -> Any:
         if name in METHODS:
@@ -98,7 +136,9 @@ class Symbol:
             return METHODS[name].__get__(self)
         if name.startswith("_") or not hasattr(np.ndarray, name):
             raise AttributeError(f"an array has no attribute {name!r}")
-        raise AttributeError(f"ndarray.{name} cannot be traced yet")
+        if name in ("nonzero", "compress"):
+            raise untraceable(getattr(np, name))
+        raise AttributeError(f"ndarray.{name} cannot be traced")
 
     def __getitem__(self, key: Any) -> Any:
         return self.__getattr__("getitem")(key)
@@ -137,28 +177,28 @@ class Symbol:
     __abs__, __invert__ = _unary(np.absolute), _unary(np.invert)
     __hash__ = None  # type: ignore[assignment]
 
-    def __bool__(self) -> NoReturn:
-        raise NeedsValueError(
-            f"Python's `if`, `while`, `and`, `or`, `min` and `max` need a value, but this "
-            f"{self._node.spec} is only known when the compiled function runs. Use np.where, "
-            "np.minimum or np.maximum, or make the argument static with static_argnums"
-        )
+    def __bool__(self) -> bool:
+        return bool(self._value(known.BRANCH))
 
-    def __index__(self) -> NoReturn:
-        raise NeedsValueError(
-            f"a size, a slice bound or a Python index needs a value, but this {self._node.spec} "
-            "is only known when the compiled function runs. Make the argument static with "
-            "static_argnums, or index a traced array with it"
-        )
+    def __index__(self) -> int:
+        return operator.index(self._value(known.INDEX))
 
-    def _unknown(self, *_: object, **__: object) -> NoReturn:
-        raise NeedsValueError(
-            f"this {self._node.spec} is only known when the compiled function runs, so it cannot "
-            "become a Python number or be stored in a plain NumPy array. Use NumPy's functions "
-            "instead of `math`, and `import ccvnn.numpy as np` for np.zeros, np.array and their kin"
-        )
+    def __float__(self) -> float:
+        return float(self._value(known.NUMBER))
 
-    __float__ = __int__ = __complex__ = item = tolist = _unknown
+    def __int__(self) -> int:
+        return int(self._value(known.NUMBER))
+
+    def __round__(self, ndigits: int | None = None) -> Any:
+        return np.round(self, ndigits) if ndigits is not None else round(float(self))
+
+    def item(self, *args: Any) -> Any:
+        """Return an element as a Python number, if it is known."""
+        return self._value(known.NUMBER).item(*args)
+
+    def tolist(self) -> Any:
+        """Return the elements as Python numbers, if they are known."""
+        return self._value(known.NUMBER).tolist()
 
     def __iter__(self) -> Iterator[Any]:
         if not self.shape:
@@ -193,56 +233,59 @@ class ScalarSymbol(Symbol):
 
 
 class ArraySymbol(Symbol):
-    """A symbol with axes. Writing to it, or to a view of it, replaces its node.
+    """A symbol that can be written to: a view of a `Memory`, which other symbols may share."""
 
-    A view has an `_owner`, and `_base` is the owner's node that the view's own was made from.
-    """
+    __slots__ = ("_memory", "_steps", "_version")
 
-    __slots__ = ("_base", "_owner", "_unreadable", "dense", "read_only")
-
-    def __init__(self, node: Node) -> None:
+    def __init__(self, node: Node, memory: Memory, steps: tuple[Step, ...] = ()) -> None:
+        """Until it is read, `node` only lends its spec."""
         super().__init__(node)
-        self._owner: ArraySymbol | None = None
-        self._base = node
-        self._unreadable = False
-        self.dense = node.ndim == 1  # whether NumPy's array would surely be C-contiguous
-        self.read_only = False
+        self._memory, self._steps = memory, steps
+        self._version = -1  # of the memory, when the node was read from it
 
     @property
     def node(self) -> Node:
-        owner = self._owner
-        if self._unreadable:
-            raise ValueError(aliasing.UNKNOWN_SHARING)
-        if owner is not None and owner.node is not self._base:
-            steps = aliasing.chain(self._node, self._base)
-            if not aliasing.surely_shares(steps, dense=owner.dense):
-                raise ValueError(aliasing.UNKNOWN_SHARING)
-            self._node, self._base = aliasing.replay(steps, owner.node), owner.node
+        if self._version != self._memory.version:
+            self._node, self._version = self._memory.read(self._steps), self._memory.version
         return self._node
 
-    def view_as(self, node: Node) -> Symbol:
-        view = wrap(node)
-        if isinstance(view, ArraySymbol):
-            view._owner = self if self._owner is None else self._owner
-            view._base = view._owner.node
-        return view
+    @property
+    def dense(self) -> bool:
+        return bool(self.is_contiguous())
 
-    def assign(self, value: Node, part: Node | None = None) -> None:
-        """Replace the contents, or the `part` that is a view of `self.node`, by `value`."""
-        owner = self if self._owner is None else self._owner
-        if owner.read_only:
-            raise ValueError(
-                "a traced function cannot write to its arguments or to parameters, because the "
-                "caller's array would not change. Write to a .copy() and return it"
-            )
-        if part is not None:
-            value = aliasing.write_back(aliasing.chain(part, self.node), value)
-        steps = aliasing.chain(self.node, owner.node)
-        if aliasing.surely_shares(steps, dense=owner.dense):
-            owner._node = aliasing.write_back(steps, value)
-        else:
-            owner._unreadable = True
-            self._node, self._owner = value, None
+    def is_contiguous(self) -> bool | None:
+        return self._memory.is_contiguous(self._steps)
+
+    def as_item(self) -> Symbol:
+        return self if self.shape else wrap(self.node)
+
+    def _viewed(self, node: Node, start: Node) -> ArraySymbol:
+        steps = self._steps + steps_between(start, node)
+        return ArraySymbol(node, self._memory, steps)
+
+    def window(self, window: p.Window, shape: Shape) -> Symbol:
+        return self._viewed(p.reshape(p.crop(self._node, window), shape), self._node)
+
+    def view_as(self, node: Node) -> Symbol:
+        if not node.shape:
+            return wrap(node)
+        view = self._viewed(node, self.node)
+        reshapes = node.op is p.reshape and node is not self.node
+        shares = self._memory.can_view(view._steps) if reshapes else True
+        return view if shares else self.twin(node) if shares is None else wrap(node, dense=True)
+
+    def view_by(self, read: Callable[[Node], Node], write: Write | None = None) -> Symbol:
+        node = read(self.node)
+        view = ArraySymbol(node, self._memory, (*self._steps, Step(None, read, write)))
+        view._version = self._memory.version
+        return view.as_item()
+
+    def twin(self, node: Node) -> Symbol:
+        return ArraySymbol(node, self._memory.twin(node))
+
+    def assign(self, value: Node) -> None:
+        """Replace the contents by a node of the same spec."""
+        self._memory.write(self._steps, value)
 
     def __setitem__(self, key: Any, value: Any) -> None:
         self.__getattr__("setitem")(key, value)
@@ -250,7 +293,10 @@ class ArraySymbol(Symbol):
     def __len__(self) -> int:
         return self.shape[0]
 
-    __array__ = Symbol._unknown
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray[Any, Any]:
+        # Read-only unless it is a copy, because a write to it would not reach the symbol.
+        return np.array(self._value(known.NUMBER), dtype, copy=copy)
+
     __iadd__, __isub__ = _in_place(np.add), _in_place(np.subtract)
     __imul__, __itruediv__ = _in_place(np.multiply), _in_place(np.divide)
     __ifloordiv__, __imod__ = _in_place(np.floor_divide), _in_place(np.remainder)
@@ -260,17 +306,28 @@ class ArraySymbol(Symbol):
     __ilshift__, __irshift__ = _in_place(np.left_shift), _in_place(np.right_shift)
 
 
-def wrap(node: Node, *, weak: bool = False) -> Symbol:
-    """Return a symbol for a new array."""
-    return ArraySymbol(node) if node.shape else ScalarSymbol(node, weak=weak)
+def wrap(node: Node, *, weak: bool = False, dense: bool = False) -> Symbol:
+    """Return a symbol for a new array. `dense` says that NumPy's would be C-contiguous."""
+    if not node.shape:
+        return ScalarSymbol(node, weak=weak)
+    return ArraySymbol(node, Memory(node, dense=dense or node.ndim == 1))
 
 
 def argument(node: Node, *, weak: bool = False) -> Symbol:
     """Return a symbol for an array that belongs to the caller."""
-    symbol = wrap(node, weak=weak)
-    if isinstance(symbol, ArraySymbol):
-        symbol.read_only = True
-    return symbol
+    if not node.shape:
+        return ScalarSymbol(node, weak=weak)
+    return ArraySymbol(node, Memory(node, read_only=True))
+
+
+def on_known_values(function: Any, error: Exception, args: Any, kwargs: dict[str, Any]) -> Any:
+    """Call a function that nothing traces on its arguments' values, or raise if any is unknown."""
+    if not all(x.is_known() for x in flatten((args, kwargs))[0] if isinstance(x, Symbol)):
+        raise error
+    args, kwargs = map_leaves(
+        lambda x: known.value_of(x.node) if isinstance(x, Symbol) else x, (args, kwargs)
+    )
+    return function(*args, **kwargs)
 
 
 def is_weak(x: Any) -> bool:

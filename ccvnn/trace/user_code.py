@@ -68,7 +68,7 @@ def locate(error: Exception) -> None:
     if isinstance(error.__cause__, NeedsValueError):
         message = str(error.__cause__)
     elif lines and stack[-1] == source and message.startswith("only integers, slices"):
-        message += ". If the index is traced, pass the array as an argument or use np.take"
+        message += ". For a traced index, make the array an argument or use ccvnn.numpy.array"
     elif lines and stack[-1] == source:
         return  # the user's own error
     error.args = (f"{message}\n  at {source}",)

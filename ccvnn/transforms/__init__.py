@@ -1,7 +1,21 @@
-"""Functions from functions: compilation and differentiation."""
+"""Functions from functions: compilation, differentiation and batching."""
 
+from ccvnn.transforms import constants  # noqa: F401
+from ccvnn.transforms.batching import vmap
 from ccvnn.transforms.compiled import jit
-from ccvnn.transforms.custom import stop_gradient
+from ccvnn.transforms.custom import custom_vjp, stop_gradient
 from ccvnn.transforms.derivatives import grad, jvp, value_and_grad, vjp
+from ccvnn.transforms.jacobians import hessian, jacobian
 
-__all__ = ["grad", "jit", "jvp", "stop_gradient", "value_and_grad", "vjp"]
+__all__ = [
+    "custom_vjp",
+    "grad",
+    "hessian",
+    "jacobian",
+    "jit",
+    "jvp",
+    "stop_gradient",
+    "value_and_grad",
+    "vjp",
+    "vmap",
+]

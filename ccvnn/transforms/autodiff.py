@@ -1,12 +1,14 @@
 """Both modes of differentiation, on graphs. The rules are the primitives' own."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from ccvnn import primitives as p
 from ccvnn.compiler import simplify
 from ccvnn.graph import Node, current_source, next_serial, postorder
 from ccvnn.primitives import Cotangent
+from ccvnn.primitives.spans import disjoint_layers, is_concrete
 
 
 class Section:
@@ -54,6 +56,7 @@ class Section:
         """Return the inputs' cotangents, given the outputs'. None stands for zero."""
         known: dict[Node, Cotangent] = {}
         of_results: dict[Node, list[Node | None]] = {}
+        of_crops: dict[Node, list[tuple[Node, Cotangent]]] = defaultdict(list)
 
         def receive(node: Node, cotangent: Cotangent | None) -> None:
             if cotangent is not None:
@@ -64,10 +67,17 @@ class Section:
             receive(node, None if value is None else Cotangent(value))
         for node in reversed(self._nodes):
             current_source.set(node.source)
-            if node in of_results:
+            for cotangent in _from_crops(node, of_crops.pop(node, [])):
+                receive(node, cotangent)
+            if node.op is p.crop and node in known:
+                of_crops[node.inputs[0]].append((node, known.pop(node)))
+            elif node in of_results:
                 values = node.op.pull_all(node, of_results.pop(node))
                 for x, value in zip(node.inputs, values, strict=True):
-                    receive(x, None if value is None else Cotangent(value))
+                    if x in self._depends and isinstance(value, str):
+                        raise TypeError(value)  # it says why there is no such derivative
+                    if x in self._depends and value is not None:
+                        receive(x, Cotangent(value))
             elif node.op is p.result and node in known:
                 (whole,) = node.inputs
                 slots = of_results.setdefault(whole, [None] * len(whole.op.specs(whole)))
@@ -77,7 +87,31 @@ class Section:
                 for i, x in enumerate(node.inputs):
                     if x in self._depends:
                         receive(x, node.op.pull(node, cotangent, i))
+        for node in self.inputs:
+            for cotangent in _from_crops(node, of_crops.pop(node, [])):
+                receive(node, cotangent)
         return [p.settle(known[x]) if x in known else p.full(x.shape, 0, x) for x in self.inputs]
+
+
+def _from_crops(x: Node, crops: list[tuple[Node, Cotangent]]) -> Iterator[Cotangent]:
+    """Yield the cotangents that an array's crops send it.
+
+    Crops that do not overlap share one, or a loop over the elements would cost an array for each.
+    """
+    many = len(crops) > 2 and is_concrete(x.shape)
+    windows = [crop.params[0] for crop, _ in crops]
+    for layer in disjoint_layers(x.shape, windows) if many else [[i] for i in range(len(crops))]:
+        places, values, masks = [], [], []
+        for i in layer:
+            crop, cotangent = crops[i]
+            places.append(windows[i])
+            values.append(p.settle(cotangent))
+            masks.append(p.broadcast(cotangent.mask or p.constant(True), crop.shape))
+        value, mask = (
+            p.assemble.overlay(p.full(x.shape, 0, pieces[0]), places, pieces)
+            for pieces in (values, masks)
+        )
+        yield Cotangent(value, mask, zeroed=True)
 
 
 def _add(a: Cotangent, b: Cotangent) -> Cotangent:

@@ -1,12 +1,23 @@
 """Ways to say what a derivative is."""
 
+import functools
+import inspect
+import sys
+from collections.abc import Callable, Sequence
+from contextvars import ContextVar
+from types import MethodType
 from typing import Any
 
 import numpy as np
 
 from ccvnn import primitives as p
-from ccvnn.trace import Symbol, begin_operation, lift, wrap
-from ccvnn.trace.tree import map_leaves
+from ccvnn.graph import Graph, Node, Spec, current_source, next_serial, postorder
+from ccvnn.primitives.views import with_batch
+from ccvnn.trace import Symbol, active_trace, argument, begin_operation, lift, node_of, wrap
+from ccvnn.trace.tree import flatten, map_leaves, match, unflatten
+from ccvnn.transforms.autodiff import Section
+from ccvnn.transforms.batching import batch
+from ccvnn.transforms.compiled import check_callable
 
 
 def stop_gradient(x: Any) -> Any:
@@ -27,3 +38,226 @@ def stop_gradient(x: Any) -> Any:
         return wrap(p.stop_gradient(symbol.node), weak=symbol.weak)
 
     return map_leaves(stopped, x)
+
+
+Maybe = Sequence[Node | None]
+MAX_ORDER = 4  # of derivatives through rules that call their own function
+
+_entered: ContextVar[tuple["custom_vjp", ...]] = ContextVar("entered", default=())
+_TOO_DEEP = f"a custom_vjp whose rules call the function has derivatives up to order {MAX_ORDER}"
+last_order = p.Elementwise(
+    "last_order", np.copy, lambda out, x: (p.Slope(_TOO_DEEP),), kernel="copy"
+)
+
+
+class CustomCall(p.Multiple):
+    """A subgraph with a derivative of the user's.
+
+    The params are three graphs and a count. The first two graphs take the node's inputs: one gives
+    the results, and one the results and then the residuals. The third takes the inputs, the
+    residuals and the results' cotangents, and gives a cotangent for the first `count` inputs.
+    The others are values that the functions captured.
+    """
+
+    def specs(self, node: Node) -> Sequence[Spec]:
+        return [x.spec for x in node.params[0].outputs]
+
+    def body(self, node: Node) -> Graph:
+        return node.params[0]
+
+    def show(self, *params: Any) -> list[str]:
+        return []
+
+    def pull_all(self, node: Node, cotangents: Maybe) -> Maybe:
+        primal, forward, backward, count = node.params
+        residuals = forward(*node.inputs)[len(primal.outputs) :]
+        pairs = zip(cotangents, primal.outputs, strict=True)
+        given = [g or p.full(x.shape, 0, x) for g, x in pairs]
+        gradients = backward(*node.inputs, *residuals, *given)
+        return [*gradients, *[_CAPTURED] * (len(node.inputs) - count)]
+
+    def push_all(self, node: Node, tangents: Maybe) -> Maybe:
+        # The pullback is linear, so its own pullback, taken anywhere, is the push forward.
+        count = node.params[3]
+        if any(tangents[count:]):
+            raise TypeError(_CAPTURED)
+        section = Section([p.full(x.shape, 0, x) for x in node.params[0].outputs])
+        section.close(self.pull_all(node, section.inputs)[:count])  # type: ignore[arg-type]
+        pushed = section.pull(tangents[:count])
+        return [x if x.dtype.kind == "f" else None for x in pushed]
+
+    def batch_all(
+        self, node: Node, inputs: Sequence[Node], batched: Sequence[bool]
+    ) -> Sequence[Node]:
+        *graphs, count = node.params
+        inputs = with_batch(inputs, batched)
+        size = inputs[0].shape[0]
+
+        def along_batch(graph: Graph) -> Graph:
+            stacks = [p.placeholder(Spec((size, *x.shape), x.dtype)) for x in graph.inputs]
+            outputs = batch(graph.outputs, dict(zip(graph.inputs, stacks, strict=True)), size)
+            return Graph(tuple(stacks), tuple(outputs))
+
+        return self.results(inputs, *map(along_batch, graphs), count)
+
+
+custom_call = CustomCall("custom_vjp")
+_CAPTURED: Any = (
+    "a custom_vjp function has no derivative by a value that it captured, or that is among its "
+    "nondiff_argnums. Pass the value as an ordinary argument, or through stop_gradient"
+)
+
+
+class custom_vjp:
+    """A function whose derivative is given, with `defvjp`, instead of derived.
+
+    Forward mode and higher orders follow from the rule, which is itself traced.
+
+    Parameters
+    ----------
+    function : callable
+        On plain arrays outside any transform, it is simply called.
+    nondiff_argnums : sequence of int
+        Arguments that have no gradient, and may be any Python object. They come first in the
+        arguments of the backward function.
+
+    Examples
+    --------
+    >>> import numpy as np, ccvnn
+    >>> @ccvnn.custom_vjp
+    ... def clip_gradient(x):
+    ...     return x
+    >>> clip_gradient.defvjp(lambda x: (x, None), lambda _, g: (np.clip(g, -1, 1),))
+    >>> ccvnn.grad(lambda x: 5 * clip_gradient(x))(2.0)
+    array(1.)
+    """
+
+    def __init__(self, function: Callable[..., Any], nondiff_argnums: Sequence[int] = ()) -> None:
+        check_callable(function, "custom_vjp")
+        functools.update_wrapper(self, function, updated=())
+        self.function = function
+        self.nondiff_argnums = tuple(sorted(nondiff_argnums))
+        self.rules: tuple[Callable[..., Any], Callable[..., Any]] | None = None
+
+    def defvjp(self, fwd: Callable[..., Any], bwd: Callable[..., Any]) -> None:
+        """Give the derivative.
+
+        ``fwd(*args)`` returns ``(value, residuals)``. ``bwd(residuals, cotangent)`` returns a
+        tuple with a gradient for each argument, in which None stands for zeros.
+        """
+        self.rules = fwd, bwd
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if active_trace.get() is None:
+            return self.function(*args, **kwargs)
+        if self.rules is None:
+            raise TypeError(f"the custom_vjp function {self.function} needs a call of defvjp")
+        bound = inspect.signature(self.function).bind(*args, **kwargs)
+        bound.apply_defaults()
+        if bound.kwargs:
+            raise TypeError("a custom_vjp function cannot take keyword-only arguments")
+        # The rules usually call the function, whose rules would be traced in turn without end.
+        entered = _entered.get()
+        if entered.count(self) >= MAX_ORDER:
+            return _without_derivative(self.function(*bound.args))
+        token = _entered.set((*entered, self))
+        try:
+            return self._trace(bound.args, *self.rules)
+        finally:
+            _entered.reset(token)
+
+    def _trace(self, args: tuple[Any, ...], fwd: Any, bwd: Any) -> Any:
+        begin_operation()
+        fixed = {i: args[i] for i in self.nondiff_argnums}
+        primals = tuple(x for i, x in enumerate(args) if i not in fixed)
+        operands = [node_of(leaf) for leaf in flatten(primals)[0]]
+        since = next_serial()
+
+        def standing_in(tree: Any) -> tuple[list[Node], Any]:
+            leaves, structure = flatten(tree)
+            symbols = list(map(lift, leaves))
+            nodes = [p.placeholder(x.node.spec) for x in symbols]
+            stand_ins = [argument(x, weak=s.weak) for x, s in zip(nodes, symbols, strict=True)]
+            return nodes, unflatten(structure, stand_ins)
+
+        inputs, stand_ins = standing_in(primals)
+        others = iter(stand_ins)
+        arguments = [fixed[i] if i in fixed else next(others) for i in range(len(args))]
+        value = self.function(*arguments)
+        outputs = [node_of(leaf) for leaf in flatten(value)[0]]
+        pair = fwd(*arguments)
+        if not isinstance(pair, tuple | list) or len(pair) != 2:
+            raise TypeError("the forward rule of a custom_vjp must return (value, residuals)")
+        again = _shaped_like(value, pair[0], "the forward rule's value")
+
+        # Residuals that are not traced, such as a shape, reach the backward rule as they are.
+        kept, kept_structure = flatten(pair[1])
+        traced = [i for i, leaf in enumerate(kept) if isinstance(leaf, Symbol)]
+        residuals = [kept[i].node for i in traced]
+        saved, symbols = standing_in([kept[i] for i in traced])
+        for i, symbol in zip(traced, symbols, strict=True):
+            kept[i] = symbol
+        cotangents, cotangent = standing_in(map_leaves(lambda x: wrap(node_of(x)), value))
+        returned = bwd(*fixed.values(), unflatten(kept_structure, kept), cotangent)
+        if not isinstance(returned, tuple | list) or len(returned) != len(primals):
+            raise TypeError(
+                f"the backward rule of a custom_vjp must return a tuple of {len(primals)} gradients"
+            )
+        gradients = _shaped_like(primals, tuple(returned), "the backward rule's result")
+
+        signatures = inputs, inputs, [*inputs, *saved, *cotangents]
+        results = outputs, [*again, *residuals], gradients
+        graphs, captured = _closed(signatures, results, since)
+        nodes = custom_call.results([*operands, *captured], *graphs, len(operands))
+        return unflatten(flatten(value)[1], list(map(wrap, nodes)))
+
+    def __get__(self, instance: Any, owner: type | None = None) -> Any:
+        return self if instance is None else MethodType(self, instance)
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        """Pickle by name if this has taken the function's place in its module."""
+        name = getattr(self, "__qualname__", "")
+        module = sys.modules.get(self.__module__)
+        found = functools.reduce(lambda x, part: getattr(x, part, None), name.split("."), module)
+        return name if found is self else super().__reduce_ex__(protocol)  # type: ignore[comparison-overlap]
+
+
+def _shaped_like(tree: Any, other: Any, name: str) -> list[Node]:
+    """Return the leaves of `other` in the specs of those of `tree`. None stands for zeros."""
+    nodes = []
+    for like, (path, leaf) in zip(
+        flatten(tree)[0], match(tree, other, name, prefix=True), strict=True
+    ):
+        like = node_of(like)
+        nodes.append(p.full(like.shape, 0, like) if leaf is None else node_of(leaf, like.dtype))
+        if nodes[-1].shape != like.shape:
+            raise ValueError(f"{path} has shape {nodes[-1].shape}, but should have {like.shape}")
+    return nodes
+
+
+def _closed(
+    signatures: Sequence[list[Node]], results: Sequence[list[Node]], since: int
+) -> tuple[list[Graph], list[Node]]:
+    """Return graphs, and the outside values that they use: inputs after the shared first ones."""
+    everything = [node for outputs in results for node in outputs]
+    own = {node for inputs in signatures for node in inputs}
+    nodes = postorder(everything, since)
+    used = [*everything, *(x for node in nodes for x in node.inputs)]
+    # A variable or a draw that is first met inside is a new placeholder, but belongs outside.
+    outside = (x for x in used if x.serial < since or (x.op is p.placeholder and x not in own))
+    captured = list(dict.fromkeys(outside))
+    new = {x: p.placeholder(x.spec) for x in captured}
+    for node in nodes:
+        if node not in new:
+            current_source.set(node.source)
+            new[node] = node if node in own else node.on(tuple(new[x] for x in node.inputs))
+    shared, extra = len(signatures[0]), [new[x] for x in captured]
+    graphs = [
+        Graph((*inputs[:shared], *extra, *inputs[shared:]), tuple(new[x] for x in outputs))
+        for inputs, outputs in zip(signatures, results, strict=True)
+    ]
+    return graphs, captured
+
+
+def _without_derivative(value: Any) -> Any:
+    return map_leaves(lambda leaf: wrap(last_order(node_of(leaf))), value)

@@ -27,7 +27,7 @@ def einsum(*operands: Any, out: Any = None, dtype: Any = None, optimize: Any = F
     subscripts, *arrays = operands if isinstance(operands[0], str) else _spelled(operands)
     symbols = [lift(x) for x in arrays]
     inputs, result = _labels(subscripts, [x.ndim for x in symbols])
-    common = np.result_type(*[x.dtype for x in symbols], *[out.dtype] * isinstance(out, Symbol))
+    common = np.result_type(*[x.dtype for x in (*symbols, out) if x is not None])
     if dtype is not None and not np.can_cast(common, dtype):
         raise TypeError(f"einsum cannot safely compute with {common} as {np.dtype(dtype)}")
 

@@ -1,5 +1,6 @@
 """Reading and assigning by index: slices, integers and integer arrays."""
 
+import functools
 import math
 import operator
 from typing import Any, NamedTuple
@@ -9,9 +10,9 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from ccvnn import primitives as p
 from ccvnn.graph import Node, Shape
-from ccvnn.trace.functions.arguments import deliver, in_single_precision
+from ccvnn.trace.functions.arguments import at, deliver, exactly, in_single_precision
 from ccvnn.trace.registry import FUNCTIONS, implements
-from ccvnn.trace.symbol import ArraySymbol, Symbol, lift, node_of, result_type, wrap
+from ccvnn.trace.symbol import ArraySymbol, Symbol, is_weak, lift, node_of, result_type, wrap
 
 
 class Selection(NamedTuple):
@@ -20,7 +21,7 @@ class Selection(NamedTuple):
     The arrays index `axes` of the view, and the shape they broadcast to goes in at `position`.
     """
 
-    view: Node
+    view: Any
     axes: list[int]
     indices: list[Node]
     position: int
@@ -44,16 +45,17 @@ def _entries(x: Symbol, key: Any) -> list[Any]:
         else:
             node = node_of(entry) if np.size(entry) else node_of(entry, np.int64)
             if node.dtype.kind in "iu":
-                entries.append(p.cast(node, np.int64))
+                is_int = isinstance(entry, Symbol) and p.scalar_value(node) is not None
+                entries.append(p.scalar_value(node) if is_int else _as_indices(node))
             elif node.dtype.kind == "f":
                 raise IndexError(f"arrays used as indices must hold integers, not {node.dtype}")
-            elif isinstance(entry, Symbol) or not node.shape:
+            elif not node.shape or not lift(entry).is_known():
                 raise TypeError(
                     "indexing by a traced boolean mask cannot be traced: the shape of the result "
                     "depends on the data. Use np.where(mask, x, 0) instead"
                 )
             else:
-                found = np.nonzero(entry)
+                found = np.nonzero(np.asarray(lift(entry)))
                 entries += [_Mask(p.constant(i), n) for i, n in zip(found, node.shape, strict=True)]
     used = sum(entry is not None and entry is not Ellipsis for entry in entries)
     dots = [i for i, entry in enumerate(entries) if entry is Ellipsis] or [len(entries)]
@@ -62,6 +64,12 @@ def _entries(x: Symbol, key: Any) -> list[Any]:
     # The ellipsis stays: even an empty one separates the integer arrays on either side of it.
     entries[dots[0] : dots[0]] = [slice(None)] * (x.ndim - used)
     return entries
+
+
+def _as_indices(node: Node) -> Node:
+    if node.dtype == np.uint64:  # one too large for int64 must stay out of range
+        node = p.minimum(node, np.iinfo(np.int64).max)
+    return p.cast(node, np.int64)
 
 
 def _select(x: Symbol, key: Any) -> Selection:
@@ -96,7 +104,7 @@ def _select(x: Symbol, key: Any) -> Selection:
                 span = p.Span(entry % n, 1, 1)
             window.append(span)
     adjacent = advanced and advanced[-1] - advanced[0] < len(advanced)
-    view = p.reshape(p.crop(x.node, tuple(window)), shape)
+    view = x.window(tuple(window), tuple(shape))
     return Selection(view, axes, indices, axes[0] if adjacent else 0)
 
 
@@ -118,8 +126,9 @@ class _Table(NamedTuple):
     shape: Shape  # of what the selection gives
 
 
-def _table(selection: Selection) -> _Table:
-    view, axes, indices, position = selection
+def _table(selection: Selection, view: Node) -> _Table:
+    """Return the gather from `view`, which holds what the selection's view does."""
+    _, axes, indices, position = selection
     try:
         picked = p.broadcast_shapes(*[index.shape for index in indices])
     except ValueError as error:
@@ -152,11 +161,16 @@ def _wrapped(index: Node, n: int) -> Node:
 def getitem(x: Symbol, key: Any) -> Symbol:
     selection = _select(x, key)
     if not selection.axes:
-        return x.view_as(selection.view)
-    table, indices, axis, _, shape = _table(selection)
-    result = wrap(p.reshape(p.gather(table, indices, axis), shape))
-    # A traced integer might stand for a plain one, for which NumPy gives a view.
-    return result if any(index.shape for index in selection.indices) else x.view_as(result.node)
+        return selection.view.as_item()
+
+    def read(view: Node) -> Node:
+        table, indices, axis, _, shape = _table(selection, view)
+        return p.reshape(p.gather(table, indices, axis), shape)
+
+    if any(index.shape for index in selection.indices):
+        return wrap(read(selection.view.node))
+    # Traced integers give a view, as plain ones do.
+    return selection.view.view_by(read, functools.partial(_assigned, selection))
 
 
 def _values(value: Any, shape: Shape, dtype: np.dtype[Any]) -> Node:
@@ -168,10 +182,23 @@ def _values(value: Any, shape: Shape, dtype: np.dtype[Any]) -> Node:
     return p.broadcast(node, shape)
 
 
-def _store(x: ArraySymbol, selection: Selection, table: _Table, contents: Node) -> None:
-    arranged = p.reshape(contents, [selection.view.shape[axis] for axis in table.order])
-    view = p.transpose(arranged, [table.order.index(i) for i in range(arranged.ndim)])
-    x.assign(view, selection.view)
+def _unmerged(table: _Table, contents: Node, shape: Shape) -> Node:
+    """Return new contents for a table in the shape of the view that it was made from."""
+    arranged = p.reshape(contents, [shape[axis] for axis in table.order])
+    return p.transpose(arranged, [table.order.index(i) for i in range(arranged.ndim)])
+
+
+def _assigned(selection: Selection, view: Node, value: Any) -> Node:
+    # Where an index repeats the last write wins, so find the writer of each place and gather.
+    table = old, indices, axis, _, shape = _table(selection, view)
+    value = wrap(value) if isinstance(value, Node) else value
+    values = p.reshape(_values(value, shape, view.dtype), _spread(table))
+    if indices.size == 0:
+        return view
+    places = tuple(n if i == axis else 1 for i, n in enumerate(old.shape))
+    writes = p.reshape(p.iota(indices.size), indices.shape)
+    writer = p.scatter_max(writes, indices, axis, places)
+    return _unmerged(table, p.where(writer < 0, old, p.gather(values, writer, axis)), view.shape)
 
 
 def _spread(table: _Table) -> Shape:
@@ -182,56 +209,80 @@ def _spread(table: _Table) -> Shape:
 
 @implements(method="setitem")
 def setitem(x: ArraySymbol, key: Any, value: Any) -> None:
-    if isinstance(key, Symbol) and key.dtype == bool and lift(value).size == 1:
-        if key.shape != x.shape[: key.ndim]:
-            raise IndexError(f"a mask of shape {key.shape} meets an array of shape {x.shape}")
-        mask = p.reshape(key.node, key.shape + (1,) * (x.ndim - key.ndim))
-        x.assign(p.where(mask, _values(value, (), x.dtype), x.node))
+    entries = key if isinstance(key, tuple) else (key,)
+    masks = [i for i, each in enumerate(entries) if _is_traced_mask(each)]
+    arrays = [each for each in entries if isinstance(each, Symbol | np.ndarray | list | tuple)]
+    if len(arrays) == 1 and masks and lift(value).size == 1:
+        _fill_under_mask(x, entries, masks[0], value)
         return
     selection = _select(x, key)
-    if not selection.axes:
-        x.assign(_values(value, selection.view.shape, x.dtype), selection.view)
-        return
-    # Where an index repeats the last write wins, so find the writer of each place and gather.
-    table = _table(selection)
-    old, indices, axis, _, shape = table
-    values = p.reshape(_values(value, shape, x.dtype), _spread(table))
-    if indices.size != 0:
-        places = tuple(n if i == axis else 1 for i, n in enumerate(old.shape))
-        writes = p.reshape(p.iota(indices.size), indices.shape)
-        writer = p.scatter_max(writes, indices, axis, places)
-        _store(x, selection, table, p.where(writer < 0, old, p.gather(values, writer, axis)))
+    view = selection.view
+    if selection.axes:
+        view.assign(_assigned(selection, view.node, value))
+    else:
+        view.assign(_values(value, view.shape, x.dtype))
+
+
+def _is_traced_mask(entry: Any) -> bool:
+    return isinstance(entry, Symbol) and entry.dtype == bool
+
+
+def _fill_under_mask(x: ArraySymbol, entries: tuple[Any, ...], i: int, value: Any) -> None:
+    """Assign one value at a key that has a mask as entry `i`. No shape depends on the mask."""
+    mask: Any = entries[i]
+    spanned = (*entries[:i], *[slice(None)] * mask.ndim, *entries[i + 1 :])
+    view = _select(x, spanned).view
+    if any(entry is Ellipsis for entry in entries[:i]):
+        after = sum(entry is None or isinstance(entry, slice) for entry in entries[i + 1 :])
+    else:
+        after = view.ndim - mask.ndim - sum(e is None or isinstance(e, slice) for e in entries[:i])
+    if view.shape[view.ndim - after - mask.ndim : view.ndim - after] != mask.shape:
+        raise IndexError(f"a mask of shape {mask.shape} meets an array of shape {x.shape}")
+    chosen = p.reshape(mask.node, mask.shape + (1,) * after)
+    view.assign(p.where(chosen, _values(value, (), x.dtype), view.node))
 
 
 def add_at(a: Any, indices: Any, b: Any) -> None:
     """Trace ``np.add.at``."""
     if not isinstance(a, ArraySymbol):
         deliver(node_of(b), a)  # raises
-    selection = _select(a, indices)
-    if not selection.axes:
-        a[indices] += b
-        return
-    table = _table(selection)
     if not np.can_cast(result_type(a, b), a.dtype, "same_kind"):
         raise TypeError(f"cannot add values of dtype {lift(b).dtype} into an array of {a.dtype}")
+    selection = _select(a, indices)
+    view = selection.view
+    if not selection.axes:
+        view += b
+        return
+    table = _table(selection, view.node)
     values = p.reshape(_values(b, table.shape, a.dtype), _spread(table))
 
     def added(old: Node, values: Node) -> Node:
         return p.add(old, p.scatter_add(values, table.indices, table.axis, old.shape))
 
-    _store(a, selection, table, in_single_precision(added, table.table, values))
+    view.assign(_unmerged(table, in_single_precision(added, table.table, values), view.shape))
 
 
 FUNCTIONS[np.add, "at"] = add_at
+FUNCTIONS[np.subtract, "at"] = lambda a, indices, b: add_at(
+    a, indices, -(b if is_weak(b) else lift(b))
+)
 
 
 @implements(np.take, method="take")
-def take(a: Any, indices: Any, axis: int | None = None, out: Any = None) -> Symbol:
+def take(
+    a: Any, indices: Any, axis: int | None = None, out: Any = None, mode: str = "raise"
+) -> Symbol:
     a = lift(a)
     if axis is None:
         a, axis = wrap(p.reshape(a.node, (a.size,))), 0
-    key = (slice(None),) * normalize_axis_index(axis, a.ndim) + (_integers(indices),)
-    return deliver(getitem(a, key).node, out)
+    axis, indices = normalize_axis_index(axis, a.ndim), _integers(indices)
+    if mode == "wrap":
+        indices = indices % a.shape[axis]
+    elif mode == "clip":
+        indices = indices.clip(0, a.shape[axis] - 1)
+    elif mode != "raise":
+        raise ValueError(f"mode must be 'raise', 'wrap' or 'clip', not {mode!r}")
+    return exactly(getitem(a, at(axis, indices)), out)
 
 
 @implements(np.take_along_axis)
@@ -249,4 +300,4 @@ def _integers(indices: Any) -> Symbol:
     indices = lift(indices)
     if indices.dtype.kind == "f" and indices.size != 0:
         raise TypeError(f"indices must be integers, not {indices.dtype}")
-    return wrap(p.cast(indices.node, np.int64))
+    return wrap(_as_indices(indices.node))

@@ -53,12 +53,15 @@ def reshape_method(a: Symbol, *shape: Any, order: str = "C") -> Symbol:
 
 @implements(np.ravel, method="ravel")
 def ravel(a: Any, order: str = "C") -> Symbol:
-    return reshape(a, -1, order)
+    # Unlike reshape, this copies whatever is not contiguous.
+    flat = reshape(a, -1, order)
+    contiguous = (transpose(a) if order == "F" else lift(a)).is_contiguous()
+    return flat if contiguous else flat.twin(flat.node) if contiguous is None else wrap(flat.node)
 
 
 @implements(method="flatten")
 def flatten(a: Symbol, order: str = "C") -> Symbol:
-    return wrap(ravel(a, order).node)
+    return wrap(reshape(a, -1, order).node)
 
 
 @implements(np.transpose)

@@ -12,7 +12,7 @@ from ccvnn.graph import Node
 from ccvnn.primitives import ufuncs as u
 from ccvnn.trace.functions.arguments import array, deliver, in_single_precision
 from ccvnn.trace.registry import FUNCTIONS, implements, name_of, untraceable
-from ccvnn.trace.symbol import is_weak, lift, node_of, type_of, wrap
+from ccvnn.trace.symbol import is_weak, lift, node_of, on_known_values, type_of, wrap
 
 
 def _power(x: Node, y: Node) -> Node:
@@ -88,7 +88,7 @@ def _rule(ufunc: np.ufunc) -> Any:
     special = sys.modules.get("scipy.special")
     if special and name in SPECIAL and ufunc in (special.expit, SPECIAL[name].reference):
         return SPECIAL[name]
-    raise untraceable(ufunc)
+    return None
 
 
 @implements(np.ufunc)
@@ -99,8 +99,10 @@ def apply_ufunc(ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> A
     if method == "__call__":
         if ufunc in FUNCTIONS:
             return FUNCTIONS[ufunc](*inputs, **options)
+        if _rule(ufunc) is None:
+            return on_known_values(ufunc, untraceable(ufunc), inputs, options)
         return call(ufunc, *inputs, **options)
-    if method == "outer":
+    if method == "outer" and _rule(ufunc):
         a, b = map(array, inputs)
         return call(ufunc, a.reshape(a.shape + (1,) * b.ndim), b, **options)
     if (ufunc, method) not in FUNCTIONS:

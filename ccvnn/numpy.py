@@ -1,0 +1,123 @@
+"""NumPy itself, except that inside a trace the arrays it allocates can take traced values.
+
+Write ``import ccvnn.numpy as np`` in code that allocates an array and then fills it.
+
+>>> import ccvnn, ccvnn.numpy as np
+>>> def padded(a):
+...     b = np.zeros(4)
+...     b[1:3] = a
+...     return b
+>>> ccvnn.jit(padded)(np.array([1.0, 2.0]))
+array([0., 1., 2., 0.])
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy
+
+from ccvnn.graph import Dim
+from ccvnn.trace import Symbol, active_trace, begin_operation, node_of, wrap
+from ccvnn.trace.functions import arguments, calculus, creation
+from ccvnn.trace.tree import flatten
+
+_Function = Callable[..., Any]
+
+
+def __getattr__(name: str) -> Any:
+    if name.startswith("__") and name not in ("__all__", "__version__"):
+        raise AttributeError(f"module 'ccvnn.numpy' has no attribute {name!r}")
+    return getattr(numpy, name)
+
+
+def __dir__() -> list[str]:
+    return dir(numpy)
+
+
+def _is_traced(values: Any) -> bool:
+    leaves, structure = flatten(values)
+    return any(isinstance(x, Dim) for x in structure) or any(
+        isinstance(x, Symbol)
+        or (isinstance(x, numpy.ndarray) and x.dtype == object and _is_traced(x.tolist()))
+        for x in leaves
+    )
+
+
+def _writable(value: Any) -> Any:
+    """Return a new array as a symbol, unless it is of a kind that no symbol can stand for."""
+    if type(value) is not numpy.ndarray or not value.ndim:
+        return value
+    if value.dtype.kind not in "biuf" or value.itemsize > 8:
+        return value
+    return wrap(node_of(value), dense=value.flags.c_contiguous)
+
+
+def _allocating(function: _Function, traced: _Function | None = None) -> _Function:
+    """Wrap one of NumPy's functions. `traced` replaces it where an argument holds symbols."""
+
+    @functools.wraps(function, assigned=("__name__", "__qualname__", "__doc__"), updated=())
+    def allocate(*args: Any, **kwargs: Any) -> Any:
+        if active_trace.get() is None:
+            return function(*args, **kwargs)
+        begin_operation()
+        if traced and _is_traced((args, kwargs)):
+            return traced(*args, **kwargs)
+        # Unset memory would make an arbitrary constant.
+        result = _ZEROED.get(function, function)(*args, **kwargs)
+        is_view = (
+            args and isinstance(args[0], numpy.ndarray) and numpy.may_share_memory(result, args[0])
+        )
+        return result if is_view else _writable(result)
+
+    return allocate
+
+
+def _full(shape: Any, fill_value: Any, dtype: Any = None) -> Any:
+    return wrap(creation.full_like(fill_value, fill_value, dtype, shape=shape).node, dense=True)
+
+
+def _filled(value: int) -> _Function:
+    return lambda shape, dtype=None: _full(shape, value, numpy.dtype(dtype))
+
+
+def _array(object: Any, dtype: Any = None, *, copy: bool | None = True, ndmin: int = 0) -> Any:
+    x = arguments.array(object)
+    x = x.astype(x.dtype if dtype is None else dtype, copy=bool(copy))
+    if not isinstance(object, Symbol):
+        x = x.copy()
+    return x.reshape((1,) * (ndmin - x.ndim) + x.shape)
+
+
+def _asarray(a: Any, dtype: Any = None, *, copy: bool | None = None) -> Any:
+    return _array(a, dtype, copy=copy)
+
+
+def _contiguous(a: Any, dtype: Any = None) -> Any:
+    x = _array(a, dtype, copy=None, ndmin=1)
+    return x.ravel().reshape(x.shape)
+
+
+def _diag(v: Any, k: int = 0) -> Any:
+    return numpy.diag(arguments.array(v), k)
+
+
+_ZEROED: dict[_Function, _Function] = {numpy.empty: numpy.zeros, numpy.empty_like: numpy.zeros_like}
+
+zeros = _allocating(numpy.zeros, _filled(0))
+empty = _allocating(numpy.empty, _filled(0))
+ones = _allocating(numpy.ones, _filled(1))
+full = _allocating(numpy.full, _full)
+zeros_like = _allocating(numpy.zeros_like, creation.zeros_like)
+empty_like = _allocating(numpy.empty_like, creation.zeros_like)
+ones_like = _allocating(numpy.ones_like, creation.ones_like)
+full_like = _allocating(numpy.full_like, creation.full_like)
+eye = _allocating(numpy.eye)
+identity = _allocating(numpy.identity)
+diag = _allocating(numpy.diag, _diag)
+linspace = _allocating(numpy.linspace, calculus.linspace)
+array = _allocating(numpy.array, _array)
+copy = _allocating(numpy.copy, creation.copy)
+asarray = _allocating(numpy.asarray, _asarray)
+asanyarray = _allocating(numpy.asanyarray, _asarray)
+ascontiguousarray = _allocating(numpy.ascontiguousarray, _contiguous)
