@@ -205,6 +205,18 @@ def small_power(node: Node) -> Node | None:
     return None
 
 
+@simplify.rule(p.square, p.multiply)
+def square_of_magnitude(node: Node) -> Node | None:
+    """abs(x)**2 -> x**2, and norm(x)**2 -> sum(x**2), which saves two roundings.
+
+    These are smooth at 0, where the parts have a corner that would hide the curvature.
+    """
+    x = node.inputs[0]
+    if x is not node.inputs[-1] or x.op not in (p.absolute, p.magnitude):
+        return None
+    return p.square(x.inputs[0]) if x.op is p.absolute else x.inputs[0]
+
+
 @_last.rule(p.contract)
 def contract_without_matrix(node: Node) -> Node | None:
     """Integer products, and dot products of matching rows, become a product and a sum."""

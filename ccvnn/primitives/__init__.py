@@ -54,7 +54,17 @@ from ccvnn.primitives.reductions import Reduction, reduce_max, reduce_min, reduc
 from ccvnn.primitives.results import Multiple, result
 from ccvnn.primitives.running import reduce_prod, running
 from ccvnn.primitives.special import Special, erf, erfc, gammaln, ndtr
-from ccvnn.primitives.ufuncs import clip, expm1, floor, isfinite, isinf, isnan, log1p, logaddexp
+from ccvnn.primitives.ufuncs import (
+    clip,
+    expm1,
+    floor,
+    isfinite,
+    isinf,
+    isnan,
+    log1p,
+    logaddexp,
+    magnitude,
+)
 from ccvnn.primitives.views import (
     Span,
     Strides,

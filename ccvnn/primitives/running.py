@@ -61,9 +61,9 @@ class Running(Primitive):
 
     def pull(self, node: Node, cotangent: Cotangent, i: int) -> Cotangent | None:
         (axis,), (by_last, by_x) = node.params, self._slopes(node)
-        carried = _shifted(flip(by_last, axis), axis)
-        totals = flip(_recurrence(carried, flip(settle(cotangent), axis), axis), axis)
         mask = cotangent.mask and cumsum.transpose(node, broadcast(cotangent.mask, node.shape), 0)
+        carried = _shifted(flip(settle(Cotangent(by_last, mask)), axis), axis)
+        totals = flip(_recurrence(carried, flip(settle(cotangent), axis), axis), axis)
         return Cotangent(by_x * totals, mask)
 
     def batch(self, node: Node, inputs: Sequence[Node], batched: Sequence[bool]) -> Node:

@@ -87,6 +87,12 @@ def cbrt(out: Node, x: Node) -> Any:
     return (Slope(over=3 * square(out)),)
 
 
+@elementwise(np.sqrt, kernel="sqrt", cost=5)
+def magnitude(out: Node, squares: Node) -> Any:
+    """The root of a sum of squares. Like abs, it has slope 0 at its corner."""
+    return (Slope(0.5, over=out, only=~equal(out, 0)),)
+
+
 @elementwise(np.hypot, cost=60)
 def hypot(out: Node, a: Node, b: Node) -> Any:
     moves = ~equal(out, 0)  # like abs, it has slope 0 at its corner

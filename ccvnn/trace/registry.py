@@ -27,9 +27,7 @@ def implements(*functions: Any, method: str | None = None) -> Callable[[F], F]:
 def untraceable(function: Any) -> TypeError:
     """Return the error for a function that nothing traces."""
     reason = REFUSED.get(function) or REFUSED.get(getattr(function, "__module__", None))
-    return TypeError(
-        f"{name_of(function)} cannot be traced" + (f": {reason}" if reason else " yet")
-    )
+    return TypeError(f"{name_of(function)} cannot be traced" + (f": {reason}" if reason else ""))
 
 
 def name_of(function: Any) -> str:

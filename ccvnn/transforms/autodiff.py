@@ -30,7 +30,8 @@ class Section:
         self.outputs = simplify(outputs, self._since)
         self._depends = depends = set(self.inputs)
         for node in postorder(self.outputs, self._since):
-            if node.dtype.kind in "fV" and not depends.isdisjoint(node.inputs):
+            is_flat = isinstance(node.op, p.Elementwise) and node.op.partials is None
+            if node.dtype.kind in "fV" and not is_flat and not depends.isdisjoint(node.inputs):
                 depends.add(node)
                 self._nodes.append(node)
 

@@ -301,3 +301,12 @@ def _integers(indices: Any) -> Symbol:
     if indices.dtype.kind == "f" and indices.size != 0:
         raise TypeError(f"indices must be integers, not {indices.dtype}")
     return wrap(_as_indices(indices.node))
+
+
+@implements(np.ix_)
+def ix_(*args: Any) -> tuple[Any, ...]:
+    lines = [np.nonzero(x)[0] if lift(x).dtype == bool else x for x in args]
+    if any(lift(x).ndim != 1 for x in lines):
+        raise ValueError("ix_ needs vectors of indices")
+    axes = range(len(args))
+    return tuple(lift(lines[i]).reshape([-1 if j == i else 1 for j in axes]) for i in axes)

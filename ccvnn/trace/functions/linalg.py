@@ -9,7 +9,7 @@ import numpy as np
 
 from ccvnn import primitives as p
 from ccvnn.graph import Node
-from ccvnn.trace.functions.arguments import array, axes_of, inexact
+from ccvnn.trace.functions.arguments import array, axes_of, in_single_precision, inexact
 from ccvnn.trace.registry import implements
 from ccvnn.trace.symbol import node_of, wrap
 
@@ -110,7 +110,9 @@ def multi_dot(arrays: Sequence[Any]) -> Any:
 
 def _root(total: Any, order: Any) -> Any:
     """Return the root of a sum of powers. Like that of ``abs``, its slope at 0 is 0."""
-    root = np.sqrt(total) if order == 2 else total ** (1 / order)
+    if order == 2:
+        return wrap(in_single_precision(p.magnitude, total.node))
+    root = total ** (1 / order)
     return np.where(total == 0, 0, root) if order > 0 else root
 
 

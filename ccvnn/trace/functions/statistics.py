@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ccvnn import primitives as p
-from ccvnn.trace.functions.arguments import array, axes_of, exactly, inexact
+from ccvnn.trace.functions.arguments import array, axes_of, exactly, in_single_precision, inexact
 from ccvnn.trace.functions.shapes import at_least
 from ccvnn.trace.registry import implements
 from ccvnn.trace.symbol import wrap
@@ -62,7 +62,8 @@ def var(
 def std(
     a: Any, axis: Any = None, dtype: Any = None, out: Any = None, *args: Any, **options: Any
 ) -> Any:
-    return exactly(np.sqrt(var(a, axis, dtype, None, *args, **options)), out)
+    variance = var(a, axis, dtype, None, *args, **options)
+    return exactly(in_single_precision(p.magnitude, variance.node), out)
 
 
 def _skipping_nans(function: Any) -> Any:
@@ -88,7 +89,7 @@ def nanvar(
 
 @implements(np.nanstd)
 def nanstd(a: Any, *args: Any, **options: Any) -> Any:
-    return np.sqrt(nanvar(a, *args, **options))
+    return wrap(in_single_precision(p.magnitude, nanvar(a, *args, **options).node))
 
 
 def _extreme_number(ufunc: np.ufunc) -> Any:
