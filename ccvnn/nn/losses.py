@@ -1,5 +1,12 @@
-"""Losses. Each takes predictions and targets, and returns the mean over the batch."""
+"""Losses. Each takes predictions and targets, and returns their mean loss.
 
+Shapes never broadcast: they may differ only by axes of length 1, so that a column matches a vector
+item by item. `weights` has a weight for each row, or for each item of the first few axes; the
+result is then the weighted mean, and what has weight 0 is left out even if it is NaN.
+Options are set with `functools.partial`.
+"""
+
+import inspect
 from collections.abc import Callable
 from typing import Any
 
@@ -10,49 +17,175 @@ from ccvnn import primitives as p
 from ccvnn.trace import lift, wrap
 from ccvnn.transforms.compiled import Jitted
 
-Loss = Callable[[Any, Any], Any]
+Loss = Callable[..., Any]
+BY_NAME: dict[str, Loss] = {}
 
 
-def _like(prediction: Any, target: Any, name: str) -> Any:
-    """Return the target in the prediction's shape. They may differ only by axes of length 1."""
-    target = lift(target)
-    if [n for n in target.shape if n != 1] != [n for n in prediction.shape if n != 1]:
-        raise ValueError(
-            f"{name} got predictions of shape {prediction.shape} and targets of {target.shape}"
-        )
-    target = target.reshape(prediction.shape)
-    return target.astype(prediction.dtype) if prediction.dtype.kind == "f" else target
+def measure(function: Loss) -> Loss:
+    """Compile a loss or a metric, and make it known by its name."""
+    arguments = inspect.signature(function).parameters
+    static = [name for name in ("label_smoothing", "beta") if name in arguments]
+    BY_NAME[function.__name__] = Jitted(function, static)
+    return BY_NAME[function.__name__]
 
 
-@Jitted
-def mse(prediction: Any, target: Any) -> Any:
-    """The mean squared error. Shapes never broadcast: a column matches a vector, item by item."""
+def average(values: Any, weights: Any = None) -> Any:
+    """Return the mean, with weights along the first axes. It is 0 if they are all 0."""
+    if weights is None:
+        return np.mean(values)
+    weights = lift(weights).astype(values.dtype)
+    while weights.ndim > values.ndim and weights.shape[-1] == 1:
+        weights = weights[..., 0]
+    if weights.ndim == 2 and weights.shape[1] == 1:
+        weights = weights[:, 0]
+    if weights.shape != values.shape[: weights.ndim]:
+        raise ValueError(f"weights of shape {weights.shape} do not fit losses of {values.shape}")
+    weights = weights.reshape(weights.shape + (1,) * (values.ndim - weights.ndim))
+    scale = np.mean(weights)
+    return np.mean(_times(weights, values)) / np.where(scale == 0, 1, scale)
+
+
+def _times(factor: Any, values: Any) -> Any:
+    """Return the product, with 0 for a factor of 0 whatever it multiplies."""
+    return np.where(factor != 0, factor * values, 0)
+
+
+def _checked(x: Any, valid: Any, message: str) -> Any:
+    return np.where(wrap(p.ensure(valid.node, ValueError, message)), x, 0)
+
+
+def _shaped(target: Any, shape: tuple[int, ...]) -> Any:
+    if [n for n in target.shape if n != 1] != [n for n in shape if n != 1]:
+        raise ValueError(f"the predictions need targets of shape {shape}, not {target.shape}")
+    return target.reshape(shape)
+
+
+def _real(prediction: Any) -> Any:
     prediction = lift(prediction)
-    return np.mean(np.square(prediction - _like(prediction, target, "mse")))
+    return prediction.astype(np.promote_types(prediction.dtype, np.float32))
 
 
-@Jitted
-def cross_entropy(logits: Any, target: Any) -> Any:
-    """The cross-entropy of a softmax over the last axis, against class numbers or probabilities."""
-    logits, target = lift(logits), lift(target)
-    log_p = ops.log_softmax(logits)
-    if target.dtype.kind == "f" and target.size == logits.size:
-        target = _like(log_p, target, "cross_entropy")
-        return -np.mean(np.sum(np.where(target != 0, target * log_p, 0), axis=-1))
-    classes = logits.shape[-1]
-    labels = _like(np.zeros_like(logits[..., :1], dtype=np.int64), target, "cross_entropy")
+def paired(prediction: Any, target: Any) -> tuple[Any, Any]:
+    """Return both in the predictions' shape, and their dtype or at least float32."""
+    prediction = _real(prediction)
+    return prediction, _shaped(lift(target), prediction.shape).astype(prediction.dtype)
+
+
+def class_numbers(scores: Any, target: Any) -> Any:
+    """Return the targets' classes along a last axis of length 1, or None for probabilities."""
+    if not scores.ndim or scores.shape[-1] < 2:
+        raise ValueError(
+            f"predictions of shape {scores.shape} do not have two or more classes on the last "
+            "axis. For yes or no, use the losses and metrics named sigmoid_* or binary_*"
+        )
+    if target.size == scores.size:
+        return None
+    labels, classes = _shaped(target, scores.shape[:-1])[..., None], scores.shape[-1]
     picks = labels.astype(np.int64)
     known = np.logical_and(np.logical_and(picks >= 0, picks < classes), picks == labels)
-    message = f"cross_entropy needs whole class numbers from 0 to {classes - 1}"
-    picks = np.where(wrap(p.ensure(known.node, ValueError, message)), picks, 0)
-    return -np.mean(np.take_along_axis(log_p, picks, axis=-1))
+    return _checked(picks, known, f"class numbers must be whole, and from 0 to {classes - 1}")
 
 
-LOSSES: dict[str, Loss] = {"mse": mse, "cross_entropy": cross_entropy}
+def _surprise(log_p: Any, target: Any, smoothing: float) -> Any:
+    if not 0 <= smoothing <= 1:
+        raise ValueError(f"label_smoothing must be from 0 to 1, not {smoothing}")
+    picks = class_numbers(log_p, lift(target))
+    if picks is None:
+        right = np.sum(_times(paired(log_p, target)[1], log_p), axis=-1)
+    else:
+        right = np.take_along_axis(log_p, picks, axis=-1)[..., 0]
+    if smoothing:
+        right = (1 - smoothing) * right + smoothing * np.mean(log_p, axis=-1)
+    return -right
 
 
-def get(loss: str | Loss) -> Loss:
-    """Return a loss by name, or the function that was given."""
-    if not callable(loss) and loss not in LOSSES:
-        raise ValueError(f"there is no loss {loss!r}; use a function, or one of {list(LOSSES)}")
-    return loss if callable(loss) else LOSSES[loss]
+def _probabilities(x: Any, what: str) -> Any:
+    valid = np.logical_not(np.logical_or(x < 0, x > 1))  # NaN passes, and shows in the loss
+    return _checked(x, valid, f"{what} must be probabilities, from 0 to 1")
+
+
+def _log(probability: Any) -> Any:
+    return np.log(np.maximum(probability, np.finfo(probability.dtype).tiny))
+
+
+def _binary(log_yes: Any, log_no: Any, target: Any, pos_weight: Any) -> Any:
+    target = _probabilities(target, "binary targets")
+    gain = lift(pos_weight).astype(target.dtype)
+    return -(_times(gain * target, log_yes) + _times(1 - target, log_no))
+
+
+@measure
+def mse(prediction: Any, target: Any, *, weights: Any = None) -> Any:
+    """The mean squared error.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from ccvnn import nn
+    >>> nn.losses.mse(np.array([[1.0], [2.0]]), np.array([1.0, 2.0]))
+    array(0.)
+    """
+    return average(np.square(np.subtract(*paired(prediction, target))), weights)
+
+
+@measure
+def sse(prediction: Any, target: Any, *, weights: Any = None) -> Any:
+    """The squared error, summed within each row and averaged over the rows."""
+    errors = np.square(np.subtract(*paired(prediction, target)))
+    return average(np.sum(errors, axis=tuple(range(1, errors.ndim))), weights)
+
+
+@measure
+def mae(prediction: Any, target: Any, *, weights: Any = None) -> Any:
+    """The mean absolute error."""
+    return average(np.abs(np.subtract(*paired(prediction, target))), weights)
+
+
+@measure
+def smooth_l1(prediction: Any, target: Any, *, beta: float = 1.0, weights: Any = None) -> Any:
+    """``e**2 / (2 * beta)`` for an error `e` within `beta`, and ``abs(e) - beta / 2`` beyond."""
+    if not beta > 0:
+        raise ValueError(f"smooth_l1 needs a positive beta, not {beta}")
+    error = np.subtract(*paired(prediction, target))
+    size = np.abs(error)
+    return average(np.where(size < beta, np.square(error) / (2 * beta), size - beta / 2), weights)
+
+
+@measure
+def cross_entropy(
+    logits: Any, target: Any, *, label_smoothing: float = 0.0, weights: Any = None
+) -> Any:
+    """The cross-entropy of a softmax over the last axis, against class numbers or probabilities.
+
+    `label_smoothing` is the share of each target that is spread evenly over all the classes.
+    """
+    return average(_surprise(ops.log_softmax(_real(logits)), target, label_smoothing), weights)
+
+
+@measure
+def categorical_cross_entropy(
+    probabilities: Any, target: Any, *, label_smoothing: float = 0.0, weights: Any = None
+) -> Any:
+    """As `cross_entropy`, for a model that ends in a softmax. 0 counts as a tiny number."""
+    log_p = _log(_probabilities(_real(probabilities), "the predictions"))
+    return average(_surprise(log_p, target, label_smoothing), weights)
+
+
+@measure
+def sigmoid_cross_entropy(
+    logits: Any, target: Any, *, pos_weight: Any = 1.0, weights: Any = None
+) -> Any:
+    """``-(pos_weight * t * log(p) + (1 - t) * log(1 - p))`` with ``p = sigmoid(logits)``."""
+    logits, target = paired(logits, target)
+    log_yes, log_no = ops.log_sigmoid(logits), ops.log_sigmoid(-logits)
+    return average(_binary(log_yes, log_no, target, pos_weight), weights)
+
+
+@measure
+def binary_cross_entropy(
+    probabilities: Any, target: Any, *, pos_weight: Any = 1.0, weights: Any = None
+) -> Any:
+    """As `sigmoid_cross_entropy`, for a model that ends in a sigmoid."""
+    yes, target = paired(probabilities, target)
+    yes = _probabilities(yes, "the predictions")
+    return average(_binary(_log(yes), _log(1 - yes), target, pos_weight), weights)

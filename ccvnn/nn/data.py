@@ -1,0 +1,159 @@
+"""Users' data as arrays, and as batches."""
+
+import itertools
+import operator
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ccvnn.graph import Spec
+from ccvnn.trace import located_errors
+from ccvnn.trace.symbol import as_array, checked_dtype
+
+GATHERED_BYTES = 1 << 19  # shuffled rows are fetched this much at a time, and stay in cache
+
+Array = NDArray[Any]
+
+
+def to_array(x: Any) -> Array:
+    """Return an array of numbers. A memory-mapped array is not read."""
+    if type(x) is np.memmap:
+        return np.asarray(x)
+    with located_errors():
+        if hasattr(x, "to_numpy"):  # a data frame or one of its columns
+            x = np.asarray(x.to_numpy(), order="C")
+            try:
+                x = x.astype(np.float64) if x.dtype == object else x
+            except (TypeError, ValueError) as error:
+                raise ValueError(f"every column must hold only numbers: {error}") from None
+        elif hasattr(x, "toarray"):
+            raise TypeError("a sparse matrix must be made dense first, or batch by batch")
+        array = x if type(x) is np.ndarray else as_array(x)
+        checked_dtype(array.dtype)
+    return array
+
+
+def spec_of(x: Any) -> Spec:
+    """Return the shape and dtype of an example."""
+    if isinstance(x, tuple) and not hasattr(x, "dtype"):
+        raise TypeError(f"expected an example array for each input, not the tuple {x!r:.60}")
+    x = x if isinstance(getattr(x, "dtype", None), np.dtype) else to_array(x)
+    return Spec(tuple(x.shape), checked_dtype(x.dtype))
+
+
+def several(x: Any, count: int) -> tuple[Any, ...]:
+    """Return one item for each input or output. A list is data, unless it has `count` arrays."""
+    listed = isinstance(x, list) and 1 < count == len(x) and all(hasattr(a, "shape") for a in x)
+    return tuple(x) if listed or isinstance(x, tuple) else (x,)
+
+
+class Batch(NamedTuple):
+    """Rows of the inputs and the targets, and perhaps their weights."""
+
+    inputs: tuple[Array, ...]
+    targets: tuple[Array, ...]
+    weights: Array | None
+
+    @property
+    def arrays(self) -> tuple[Array, ...]:
+        """All of them."""
+        return (*self.inputs, *self.targets, *([] if self.weights is None else [self.weights]))
+
+    @property
+    def layout(self) -> range:
+        """Where the targets are among the arrays."""
+        return range(len(self.inputs), len(self.inputs) + len(self.targets))
+
+
+def batch_of(counts: tuple[int, int], x: Any, y: Any, weights: Any = None) -> Batch:
+    """Check some data, for a model that has these numbers of inputs and outputs."""
+    inputs, targets = (
+        tuple(map(to_array, several(*pair))) for pair in zip((x, y), counts, strict=True)
+    )
+    batch = Batch(inputs, targets, None if weights is None else to_array(weights))
+    with located_errors():
+        if {each.shape[:1] for each in batch.arrays} in ({()}, {(0,)}) or any(
+            each.shape[:1] != inputs[0].shape[:1] for each in batch.arrays
+        ):
+            shapes = ", ".join(str(each.shape) for each in batch.arrays)
+            raise ValueError(f"the data needs equal numbers of rows, at least one, not {shapes}")
+        if batch.weights is not None and not np.all(
+            (batch.weights >= 0) & (batch.weights < np.inf)
+        ):
+            raise ValueError("sample weights must be finite and not negative")
+    return batch
+
+
+Item = tuple[range, tuple[Array, ...]]  # a batch's layout and arrays
+
+
+class Arrays:
+    """Data that is all at hand, in memory or mapped."""
+
+    def __init__(self, whole: Batch, batch_size: int) -> None:
+        if operator.index(batch_size) < 1:
+            raise ValueError(f"batch_size must be at least 1, not {batch_size}")
+        if whole.weights is not None:
+            if not whole.weights.any():
+                raise ValueError("the sample weights are all zero")
+            whole = whole._replace(weights=whole.weights / whole.weights.mean(dtype=np.float64))
+        self._layout, self._arrays, self._size = whole.layout, whole.arrays, batch_size
+
+    def example(self) -> list[Array]:
+        """Return the inputs of a batch."""
+        return [array[: self._size] for array in self._arrays[: self._layout.start]]
+
+    def batches(self, rng: np.random.Generator | None = None) -> Iterator[Item]:
+        """Go through the rows once; in random order if there is a generator."""
+        count, size = len(self._arrays[0]), self._size
+        order = None if rng is None else rng.permutation(count)
+        row_bytes = sum(array[:1].nbytes for array in self._arrays)
+        span = size * (1 + GATHERED_BYTES // (1 + size * row_bytes))
+        for start in range(0, count, span):
+            rows = slice(start, start + span) if order is None else order[start : start + span]
+            chunks = [array[rows] for array in self._arrays]
+            cuts = range(0, len(chunks[0]), size)
+            for arrays in zip(
+                *[[chunk[i : i + size] for i in cuts] for chunk in chunks], strict=True
+            ):
+                yield self._layout, arrays
+
+
+class Stream:
+    """The user's own batches: an iterable, or a function that returns one for each pass."""
+
+    def __init__(self, source: Any, counts: tuple[int, int], passes: int) -> None:
+        if hasattr(source, "shape") or not (callable(source) or np.iterable(source)):
+            raise TypeError("without y, x must be an iterable of (x, y) batches")
+        if passes > 1 and isinstance(source, Iterator):
+            raise ValueError(
+                "an iterator of batches lasts for one epoch. Pass a list, or a function that "
+                "returns a new iterator"
+            )
+        self._source, self._counts = source, counts
+        self._begun: Iterator[Item] | None = None
+
+    def example(self) -> list[Array]:
+        """Return the inputs of the first batch, which the next pass will still start with."""
+        rest = self.batches()
+        layout, arrays = first = next(rest)
+        self._begun = itertools.chain([first], rest)
+        return list(arrays[: layout.start])
+
+    def batches(self, rng: np.random.Generator | None = None) -> Iterator[Item]:
+        """Go through the batches once, in their own order."""
+        begun, self._begun = self._begun, None
+        return begun or self._read()
+
+    def _read(self) -> Iterator[Item]:
+        items: Iterable[Any] = self._source() if callable(self._source) else self._source
+        batch = None
+        for item in items:
+            if not isinstance(item, tuple | list) or len(item) not in (2, 3):
+                raise TypeError(f"a batch is (x, y) or (x, y, weights), not {item!r:.60}")
+            batch = batch_of(self._counts, *item)
+            yield batch.layout, batch.arrays
+        if batch is None:
+            raise ValueError("the iterable gave no batches")

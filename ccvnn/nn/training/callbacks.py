@@ -1,0 +1,212 @@
+"""Things that `fit` does between epochs."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
+
+from ccvnn.nn import checkpoints
+from ccvnn.nn.checkpoints import Arrays
+from ccvnn.nn.training.history import History
+from ccvnn.nn.training.trainer import Trainer
+from ccvnn.optim import Optimizer
+from ccvnn.trace.checks import require
+
+if TYPE_CHECKING:
+    from ccvnn.nn.layer import Layer
+
+Mode = Literal["min", "max"] | None
+
+
+@dataclass(eq=False)
+class Progress:
+    """A call of `fit`, as its callbacks see it. Setting `stop` ends it after this epoch."""
+
+    trainer: Trainer
+    rng: np.random.Generator
+    history: History = field(default_factory=History)
+    kept: Arrays = field(default_factory=dict)  # what callbacks want saved for a resumed run
+    stop: bool = False
+
+    @property
+    def model(self) -> Layer:
+        """The model in training."""
+        return self.trainer.models[0]
+
+    @property
+    def optimizer(self) -> Optimizer:
+        """Its optimizer."""
+        return self.trainer.optimizer
+
+    @property
+    def epoch(self) -> int:
+        """How many epochs have ended."""
+        return self.history.epochs
+
+    def save(self, path: Any) -> None:
+        """Write a checkpoint that `fit` can resume from."""
+        self.trainer._save(path, self.rng, {"history": self.history}, self.kept)
+
+    def load(self, path: Any) -> None:
+        """Go back to a checkpoint."""
+        notes, self.kept = self.trainer._load(path, self.rng, needs="history")
+        self.history = History(notes["history"])
+
+
+class Callback:
+    """The base class. A plain function of the `Progress` also serves, as `on_epoch_end`."""
+
+    def on_train_begin(self, progress: Progress) -> None:
+        """Called before the first epoch, and after resuming."""
+
+    def on_epoch_end(self, progress: Progress) -> None:
+        """Called once the epoch is in the history."""
+
+    def on_train_end(self, progress: Progress) -> None:
+        """Called after the last epoch, unless there was an error."""
+
+
+class Monitor(Callback):
+    """A callback that follows one measure. It goes by the history alone, so it resumes rightly."""
+
+    def __init__(self, monitor: str | None, mode: Mode, min_delta: float = 0.0) -> None:
+        require(mode in ("min", "max", None), f"mode must be 'min', 'max' or None, not {mode!r}")
+        self.monitor, self.mode, self.min_delta = monitor, mode, abs(min_delta)
+        self._seen: tuple[Sequence[float], int, float, int] = (), 0, math.inf, 0
+
+    def _epochs_since_best(self, history: History) -> int:
+        name = self.monitor or ("val_loss" if "val_loss" in history else "loss")
+        if name not in history:
+            raise ValueError(f"cannot monitor {name!r}: the history has {', '.join(history)}")
+        sign = -1 if self.mode == "max" or (self.mode is None and "accuracy" in name) else 1
+        values = history[name]
+        _, start, best, since = self._seen if self._seen[0] is values else ((), 0, math.inf, 0)
+        for value in values[start:]:
+            better = sign * value < best - self.min_delta
+            best, since = (sign * value, 0) if better else (best, since + 1)
+        self._seen = values, len(values), best, since
+        return since
+
+
+def _positive(count: int, what: str) -> int:
+    require(count >= 1, f"{what} must be at least 1, not {count}")
+    return count
+
+
+class EarlyStopping(Monitor):
+    """Stops after `patience` epochs without improvement.
+
+    Parameters
+    ----------
+    monitor : str, optional
+        A name in the history; by default "val_loss" if there is one, and otherwise "loss".
+    patience : int
+    min_delta : float
+        A smaller change is no improvement.
+    mode : {"min", "max"}, optional
+        Which way is better; by default "max" for an accuracy, and "min" for anything else.
+    restore_best : bool
+        Whether training ends with the parameters and states of the best epoch.
+    """
+
+    def __init__(
+        self,
+        monitor: str | None = None,
+        *,
+        patience: int = 10,
+        min_delta: float = 0.0,
+        mode: Mode = None,
+        restore_best: bool = True,
+    ) -> None:
+        super().__init__(monitor, mode, min_delta)
+        self.patience, self.restore_best = _positive(patience, "patience"), restore_best
+
+    def _rows(self, progress: Progress) -> Arrays:
+        return checkpoints.rows(progress.model, f"best {self.monitor or ''}".strip())
+
+    def on_train_begin(self, progress: Progress) -> None:
+        if progress.epoch:
+            progress.stop |= self._epochs_since_best(progress.history) >= self.patience
+
+    def on_epoch_end(self, progress: Progress) -> None:
+        since = self._epochs_since_best(progress.history)
+        if self.restore_best and not since:
+            progress.kept |= {row: array.copy() for row, array in self._rows(progress).items()}
+        progress.stop |= since >= self.patience
+
+    def on_train_end(self, progress: Progress) -> None:
+        for row, array in self._rows(progress).items():
+            if self.restore_best and row in progress.kept:
+                array[...] = progress.kept[row].reshape(array.shape)
+
+
+class ReduceOnPlateau(Monitor):
+    """Multiplies the learning rates by `factor` after each `patience` epochs without improvement.
+
+    The other arguments are as for `EarlyStopping`.
+    """
+
+    def __init__(
+        self,
+        monitor: str | None = None,
+        *,
+        factor: float = 0.5,
+        patience: int = 5,
+        min_delta: float = 0.0,
+        mode: Mode = None,
+    ) -> None:
+        super().__init__(monitor, mode, min_delta)
+        self.factor, self.patience = factor, _positive(patience, "patience")
+
+    def on_epoch_end(self, progress: Progress) -> None:
+        since = self._epochs_since_best(progress.history)
+        if since and not since % self.patience:
+            for optimizer in progress.optimizer.family():
+                optimizer.learning_rate *= self.factor
+
+
+class Checkpoint(Monitor):
+    """Saves all that ``fit(..., resume=path)`` needs; ``model.load(path)`` reads it too.
+
+    It saves after `every` epochs and after the last, or with `best_only` whenever `monitor`
+    improves (see `EarlyStopping`). Each save replaces the one before, all or nothing.
+    """
+
+    def __init__(
+        self,
+        path: Any,
+        *,
+        every: int = 1,
+        best_only: bool = False,
+        monitor: str | None = None,
+        mode: Mode = None,
+    ) -> None:
+        super().__init__(monitor, mode)
+        unused = every != 1 if best_only else monitor or mode
+        require(not unused, "a Checkpoint takes either `every`, or best_only and `monitor`")
+        self.path, self.every, self.best_only = path, _positive(every, "every"), best_only
+
+    def on_epoch_end(self, progress: Progress) -> None:
+        if self.best_only:
+            due = not self._epochs_since_best(progress.history)
+        else:
+            due = progress.stop or not progress.epoch % self.every
+        if due:
+            progress.save(self.path)
+
+
+class ProgressBar(Callback):
+    """Shows the epochs going by, with the latest measures."""
+
+    def __init__(self, epochs: int, done: int) -> None:
+        from tqdm import tqdm
+
+        self.bar = tqdm(total=epochs, initial=done, unit="epoch")
+
+    def on_epoch_end(self, progress: Progress) -> None:
+        self.bar.set_postfix({k: v[-1] for k, v in progress.history.items()}, refresh=False)
+        self.bar.update()

@@ -1,0 +1,264 @@
+"""`fit`, `evaluate` and `predict`, which every layer has as methods."""
+
+from __future__ import annotations
+
+import contextlib
+import operator
+import sys
+import threading
+from collections.abc import Callable, Iterable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ccvnn.nn import data, naming, random, running
+from ccvnn.nn.training import scoring
+from ccvnn.nn.training.callbacks import Callback, Checkpoint, Progress, ProgressBar
+from ccvnn.nn.training.history import History
+from ccvnn.nn.training.scoring import Measure, Measures, Metrics, Scorer
+from ccvnn.nn.training.trainer import Trainer
+from ccvnn.optim import Adam, Optimizer
+from ccvnn.trace import located_errors
+from ccvnn.transforms.compiled import Jitted
+
+if TYPE_CHECKING:
+    from ccvnn.nn.layer import Layer
+
+_ADVICE = "look for NaN in the data, or lower the learning rate"
+
+
+def fit(
+    model: Layer,
+    x: Any,
+    y: Any = None,
+    *,
+    loss: Measure | Sequence[Measure] = "mse",
+    optimizer: Optimizer | None = None,
+    epochs: int = 1,
+    batch_size: int | None = None,
+    shuffle: bool = True,
+    sample_weight: Any = None,
+    validation_data: Any = None,
+    metrics: Metrics = (),
+    callbacks: Sequence[Callback | Callable[[Progress], Any]] = (),
+    resume: Any = None,
+    rng: Any = None,
+    verbose: bool | None = None,
+) -> History:
+    """Train the model, building it first if need be.
+
+    A loss that stops being finite raises FloatingPointError, and leaves the last finite parameters.
+
+    Parameters
+    ----------
+    x, y : arrays, memory-mapped arrays or data frames
+        Tuples of them, for several inputs or outputs. Without `y`, `x` is an iterable of batches
+        ``(x, y)`` or ``(x, y, weights)``, or a function that returns one for each epoch.
+    loss : str or callable, or a list with one for each output
+        A name from `nn.losses`, or a function of predictions and targets that returns the mean
+        loss, or each row's. The outputs' losses add up.
+    optimizer : Optimizer, default Adam()
+    epochs : int
+        In all, counting any that `resume` has behind it.
+    batch_size : int, default 32
+        For arrays. A short last batch is trained on too.
+    shuffle : bool
+        Whether arrays are taken in a new random order in each epoch.
+    sample_weight : array, optional
+        How much each row counts, in the loss and the metrics.
+    validation_data : tuple or iterable, optional
+        ``(x, y)``, ``(x, y, weights)``, or batches. It is scored in test mode after each epoch.
+    metrics : list or dict of str or callable
+        More measures to report, given like `loss`.
+    callbacks : list of Callback or callable
+    resume : path, optional
+        A file that `nn.Checkpoint` wrote. Training goes on as if it had never stopped.
+    rng : seed or numpy.random.Generator, optional
+        Decides the first parameters, the shuffling and the dropout.
+    verbose : bool, optional
+        Whether to show a progress bar; by default only on a terminal.
+
+    Returns
+    -------
+    History
+        Each epoch's mean loss and metrics, over its rows as they were trained on.
+    """
+    with located_errors(), contextlib.ExitStack() as cleanup:
+        if operator.index(epochs) < 0:
+            raise ValueError(f"epochs cannot be negative: {epochs}")
+        source = _source(model, x, y, sample_weight, batch_size, 32, epochs)
+        validation = _validation(model, validation_data, batch_size, epochs)
+        measures, hooks = scoring.resolve(loss, metrics), _in_order(callbacks)
+        scorer, trainer = _trainer(model, measures, Adam() if optimizer is None else optimizer)
+        scorer.reset()
+        progress = Progress(trainer, random.generator(rng))
+
+        model._specs = tuple(map(data.spec_of, source.example()))
+        (build := running.Build(progress.rng)).through(model, model._specs)
+
+        @cleanup.push
+        def unbuild(error: Any, *_: Any) -> None:
+            """A mistake before the first step must not leave parameters of the wrong shapes."""
+            if error and not (progress.epoch or scorer.has_rows):
+                build.undo()
+
+        for counter in naming.counters(model):
+            counter.array[...] = random.first_counter(progress.rng)
+        if resume is not None:
+            progress.load(resume)
+        if sys.stderr is not None and sys.stderr.isatty() if verbose is None else verbose:
+            hooks.append(bar := ProgressBar(epochs, progress.epoch))
+            cleanup.callback(bar.bar.close)
+
+        _tell(hooks, "on_train_begin", progress)
+        while progress.epoch < epochs and not progress.stop:
+            try:
+                scores = _score(
+                    scorer, trainer.step, source.batches(progress.rng if shuffle else None)
+                )
+            except FloatingPointError as error:
+                error.add_note(f"  in epoch {progress.epoch + 1}: {_ADVICE}")
+                raise
+            model._columns = model._columns or (None if y is None else _columns(model, x))
+            if validation is not None:
+                tested = _score(*_tester(model, measures), validation.batches())
+                scores |= {f"val_{name}": value for name, value in tested.items()}
+            for name, value in scores.items():
+                progress.history.setdefault(name, []).append(value)
+            progress.stop = progress.epoch == epochs
+            _tell(hooks, "on_epoch_end", progress)
+        _tell(hooks, "on_train_end", progress)
+    return progress.history
+
+
+def evaluate(
+    model: Layer,
+    x: Any,
+    y: Any = None,
+    *,
+    loss: Measure | Sequence[Measure] = "mse",
+    batch_size: int | None = None,
+    sample_weight: Any = None,
+    metrics: Metrics | None = None,
+) -> Any:
+    """Return the mean loss over all rows, in test mode; with `metrics`, a dict of it and them.
+
+    The arguments are as for `fit`, but batches have 1,024 rows by default.
+    """
+    with located_errors():
+        source = _source(model, x, y, sample_weight, batch_size, 1024, 1)
+        scores = _score(*_tester(model, scoring.resolve(loss, metrics or ())), source.batches())
+    return scores["loss"] if metrics is None else scores
+
+
+def predict(model: Layer, x: Any, batch_size: int | None = None) -> Any:
+    """Return the outputs in test mode, for `x` as `fit` takes it.
+
+    With `batch_size`, the rows go through that many at a time, which bounds the memory used.
+    """
+    if type(x) is np.ndarray and batch_size is None:
+        return model._test(x)
+    with located_errors():
+        _check_columns(model, x)
+        inputs = tuple(map(data.to_array, data.several(x, _counts(model)[0])))
+        if batch_size is None or not len(inputs[0]):
+            return model._test(*inputs)
+        whole = data.batch_of((len(inputs), 0), inputs, ())
+        parts = [model._test(*arrays) for _, arrays in data.Arrays(whole, batch_size).batches()]
+    if isinstance(parts[0], tuple):
+        return tuple(map(np.concatenate, zip(*parts, strict=True)))
+    return np.concatenate(parts)
+
+
+def _counts(model: Layer) -> tuple[int, int]:
+    """Return how many inputs and outputs a model is known to have."""
+    return len(getattr(model, "_inputs", ())), model.output_count
+
+
+def _columns(model: Layer, x: Any) -> list[Any] | None:
+    names = [list(getattr(each, "columns", ())) for each in data.several(x, _counts(model)[0])]
+    return names if any(names) else None
+
+
+def _check_columns(model: Layer, x: Any) -> None:
+    for given, known in zip(_columns(model, x) or (), model._columns or (), strict=False):
+        if given and known and given != known:
+            raise ValueError(
+                f"the model was fitted on the columns {known}, not {given}. Select those, or pass "
+                "an array to go by position"
+            )
+
+
+def _source(
+    model: Layer, x: Any, y: Any, weights: Any, batch_size: int | None, default: int, passes: int
+) -> data.Arrays | data.Stream:
+    if y is None:
+        if weights is not None or batch_size is not None:
+            raise ValueError("batch_size and sample_weight are for arrays x and y, not for batches")
+        return data.Stream(x, _counts(model), passes)
+    _check_columns(model, x)
+    whole = data.batch_of(_counts(model), x, y, weights)
+    return data.Arrays(whole, default if batch_size is None else batch_size)
+
+
+def _validation(
+    model: Layer, given: Any, batch_size: int | None, epochs: int
+) -> data.Arrays | data.Stream | None:
+    if given is None:
+        return None
+    listed = isinstance(given, list) and any(hasattr(each, "shape") for each in given)
+    if not (listed or isinstance(given, tuple)):
+        return _source(model, given, None, None, None, 0, epochs)
+    if len(given) not in (2, 3):
+        raise ValueError("validation_data is (x, y), (x, y, weights) or an iterable of batches")
+    x, y, weights = (*given, None)[:3]
+    return _source(model, x, y, weights, None, max(batch_size or 0, 256), epochs)
+
+
+def _in_order(callbacks: Iterable[Any]) -> list[Any]:
+    """Return the callbacks with checkpoints last, so that those save what the others did."""
+    for each in (callbacks := list(callbacks)):
+        if isinstance(each, type) or not (isinstance(each, Callback) or callable(each)):
+            raise TypeError(f"a callback is an instance of nn.Callback or a function, not {each!r}")
+    return sorted(callbacks, key=lambda each: isinstance(each, Checkpoint))
+
+
+def _tell(callbacks: list[Any], event: str, progress: Progress) -> None:
+    for each in callbacks:
+        if isinstance(each, Callback):
+            getattr(each, event)(progress)
+        elif event == "on_epoch_end":
+            each(progress)
+
+
+def _kept(model: Layer, role: str, key: Any, make: Callable[[], Any]) -> Any:
+    """Return what was last compiled for a role, if it was for the same key."""
+    programs = vars(model).setdefault("_programs", {})
+    found = programs.get(role)
+    if found is None or found[0] != key:
+        programs[role] = found = key, make()
+    return found[1]
+
+
+def _trainer(model: Layer, measures: Measures, optimizer: Optimizer) -> tuple[Scorer, Trainer]:
+    def make() -> tuple[Scorer, Trainer]:
+        scorer = Scorer(model, measures, training=True)
+        return scorer, Trainer(model, scorer, optimizer, batch_weight=lambda _, x, *__: len(x))
+
+    return _kept(model, "training", (measures, optimizer), make)
+
+
+def _tester(model: Layer, measures: Measures) -> tuple[Scorer, Jitted]:
+    def make() -> tuple[Scorer, Jitted]:
+        scorer = Scorer(model, measures, training=False)
+        return scorer, Jitted(scorer.__call__)
+
+    # A scorer has totals, which two threads must not share.
+    return _kept(model, "testing", (measures, threading.get_ident()), make)
+
+
+def _score(scorer: Scorer, step: Jitted, batches: Iterable[data.Item]) -> dict[str, float]:
+    scorer.reset()
+    for layout, arrays in batches:
+        step(layout, *arrays)
+    return scorer.means()

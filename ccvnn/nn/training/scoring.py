@@ -1,0 +1,144 @@
+"""A model's loss and metrics on a batch, and their totals over many."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ccvnn.graph import Node, next_serial, postorder
+from ccvnn.nn import losses
+from ccvnn.nn.losses import Loss
+from ccvnn.trace import Variable, lift
+
+if TYPE_CHECKING:
+    from ccvnn.nn.layer import Layer
+
+Measure = str | Loss
+Metrics = Measure | Sequence[Measure] | Mapping[str, Measure]
+Measures = tuple[tuple[Loss, ...], dict[str, Loss]]
+
+
+def _function(measure: Measure) -> Loss:
+    if callable(measure):
+        return measure
+    if not isinstance(measure, str) or measure not in losses.BY_NAME:
+        known = ", ".join(losses.BY_NAME)
+        raise ValueError(
+            f"there is no loss or metric {measure!r}; use a function or one of {known}"
+        )
+    return losses.BY_NAME[measure]
+
+
+def _name(measure: Any) -> str:
+    measure = measure.func if isinstance(measure, functools.partial) else measure
+    return measure if isinstance(measure, str) else getattr(measure, "__name__", repr(measure))
+
+
+def resolve(loss: Measure | Sequence[Measure], metrics: Metrics) -> Measures:
+    """Return the loss for each output or for all, and the metrics by name."""
+    if not isinstance(metrics, Mapping):
+        listed = metrics if isinstance(metrics, list | tuple) else [metrics]
+        metrics = {_name(each): each for each in listed}  # type: ignore[misc]
+        if len(metrics) < len(listed):
+            raise ValueError("two metrics have the same name; pass them in a dict")
+    if any(name == "loss" or name.startswith("val_") for name in metrics):
+        raise ValueError("a metric's name cannot be 'loss' or start with 'val_'")
+    each = loss if isinstance(loss, list | tuple) else [loss]
+    return tuple(map(_function, each)), {name: _function(m) for name, m in metrics.items()}  # type: ignore[arg-type]
+
+
+def _check_pairing(
+    function: Loss, result: Node, prediction: Node, target: Node, since: int
+) -> None:
+    """Refuse a function that broadcasts a column of predictions with a vector of targets.
+
+    Or the other way round. Either would compare each row with every other row's target.
+    """
+    rows, predicted, known = prediction.shape[0], {prediction}, {target}
+    for node in postorder([result], since) if rows > 1 else ():
+        ours, theirs = predicted.intersection(node.inputs), known.intersection(node.inputs)
+        (predicted if ours else known if theirs else set()).add(node)
+        shapes = {x.shape for x in ours | theirs}
+        if ours and theirs and node.shape == (rows, rows) and shapes == {(rows,), (rows, 1)}:
+            raise ValueError(
+                f"{_name(function)} broadcasts predictions of shape {prediction.shape} against "
+                f"targets of {target.shape}, which pairs every row with every other. Reshape one"
+            )
+
+
+def _mean(function: Loss, prediction: Any, target: Any, weights: Any) -> Any:
+    since = next_serial()
+    takes_weights = weights is not None and "weights" in inspect.signature(function).parameters
+    values = lift(function(prediction, target, **({"weights": weights} if takes_weights else {})))
+    _check_pairing(function, values.node, prediction.node, target.node, since)
+    if takes_weights:
+        return values
+    if weights is not None and not values.ndim:
+        raise ValueError(
+            f"with sample weights, {_name(function)} must return a value for each row, or take "
+            "an argument named weights"
+        )
+    values = values if values.dtype.kind == "f" else values.astype(np.float64)
+    return losses.average(values, weights) if values.ndim else values
+
+
+class Scorer:
+    """Called on a batch in a trace, it adds to its totals and returns the loss to train on."""
+
+    def __init__(self, model: Layer, measures: Measures, training: bool) -> None:
+        self.model, (self.loss, self.metrics), self.training = model, measures, training
+        self._weight = Variable(0.0)
+        self._totals: dict[str, Variable] = {}
+
+    def __call__(self, layout: range, *arrays: Any) -> Any:
+        """`layout` spans the targets: inputs come before them, and any weights after."""
+        targets = arrays[layout.start : layout.stop]
+        weights = arrays[-1] if len(arrays) > layout.stop else None
+        outputs = self.model(*arrays[: layout.start], training=self.training)
+        outputs = outputs if isinstance(outputs, tuple) else (outputs,)
+        if len(targets) != len(outputs) or len(self.loss) not in (1, len(outputs)):
+            raise ValueError(
+                f"the model has {len(outputs)} outputs, but there are {len(targets)} targets and "
+                f"{len(self.loss)} losses. Pass a tuple with a target for each output"
+            )
+        rows = len(arrays[0])
+        if any(output.shape[:1] != (rows,) for output in outputs):
+            raise ValueError(
+                f"the model turns {rows} rows into shapes {[y.shape for y in outputs]}. Even a "
+                "single feature needs an axis of its own, as in x[:, None]"
+            )
+        scores: dict[str, Any] = {}
+        for i, pair in enumerate(zip(outputs, targets, strict=True)):
+            loss = _mean(self.loss[i % len(self.loss)], *pair, weights)
+            scores["loss"] = scores["loss"] + loss if i else loss
+            for name, metric in self.metrics.items():
+                scores[f"{name}_{i}" if len(outputs) > 1 else name] = _mean(metric, *pair, weights)
+
+        weight = rows if weights is None else np.sum(weights, dtype=np.float64)
+        self._weight.write(self._weight.read() + weight)
+        for name, score in scores.items():
+            total = self._totals.setdefault(name, Variable(0.0))
+            total.write(total.read() + weight * score.astype(np.float64))
+        loss = scores["loss"]
+        # A row pulls by its own weight, whichever rows share its batch.
+        return loss if weights is None else loss * np.mean(weights).astype(loss.dtype)
+
+    @property
+    def has_rows(self) -> bool:
+        """Whether anything has counted since the last reset."""
+        return bool(self._weight.array)
+
+    def reset(self) -> None:
+        """Start the totals again."""
+        for total in (self._weight, *self._totals.values()):
+            total.array[...] = 0
+
+    def means(self) -> dict[str, float]:
+        """Return the loss and the metrics over the rows seen."""
+        if not (weight := float(self._weight.array)):
+            raise ValueError("the sample weights are all zero")
+        return {name: float(total.array) / weight for name, total in self._totals.items()}

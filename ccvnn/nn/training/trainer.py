@@ -1,0 +1,219 @@
+"""A compiled training step."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable, Iterable, Sequence
+from fnmatch import fnmatchcase
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ccvnn import primitives as p
+from ccvnn.nn import _topology, checkpoints, naming
+from ccvnn.nn.checkpoints import Arrays
+from ccvnn.optim import Optimizer
+from ccvnn.trace import Trace, Variable, begin_operation, lift, located_errors, wrap
+from ccvnn.transforms.autodiff import Section
+from ccvnn.transforms.compiled import Jitted, check_callable
+from ccvnn.transforms.derivatives import check_scalar
+
+if TYPE_CHECKING:
+    from ccvnn.nn.layer import Layer
+
+PREFIX = "training/"  # of the rows that ccv's checkpoints do not have
+_NOTES = f"{PREFIX}notes"
+
+
+class _Step(Jitted):
+    """Refuses a loss that captured live parameter arrays, which would silently get no gradient."""
+
+    def _compile(self, key: Any, arguments: Any) -> Any:
+        compiled = super()._compile(key, arguments)
+        guards = compiled.recording.guards
+        trained = self.function.__self__._trained().values()  # type: ignore[attr-defined]
+        bits = [variable.array.view(f"u{variable.array.itemsize}") for variable in trained]
+        held = []
+        for _ in range(2):  # change the last bits, then change them back
+            for each in bits:
+                each ^= 1
+            held.append(guards.hold())
+        if held == [False, True]:
+            del self._programs[key]
+            raise ValueError(
+                "the loss function uses parameter arrays from outside it, which would get no "
+                "gradient. Call model.parameters() inside it, or take a .copy() to fix the values"
+            )
+        return compiled
+
+
+class Trainer:
+    """Trains models on any loss.
+
+    ``trainer.step(*batch)`` calls ``loss_fn(*batch)``, which may call and differentiate the models,
+    moves their trainable parameters, and returns the loss from before the move. The whole step is
+    one compiled program. If the loss or a new parameter is not finite it raises FloatingPointError,
+    and nothing changes.
+
+    Parameters
+    ----------
+    models : Layer or sequence of them
+    loss_fn : callable
+        Calls the models with ``training=True`` if they have dropout or batch norm.
+    optimizer : Optimizer
+    has_aux : bool
+        If true, `loss_fn` and `step` return a pair: the loss, and any other arrays.
+    batch_weight : callable, optional
+        Given the batch, says how much it counts when the optimizer accumulates gradients.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from ccvnn import nn, optim
+    >>> net, x = nn.Dense(1), np.linspace(0, 1, 20)[:, None]
+    >>> trainer = nn.Trainer(net, lambda x: np.mean((net(x) - 3 * x) ** 2), optim.Adam(0.1))
+    >>> losses = [trainer.step(x) for _ in range(400)]
+    >>> bool(losses[-1] < 1e-6)
+    True
+    """
+
+    def __init__(
+        self,
+        models: Layer | Sequence[Layer],
+        loss_fn: Callable[..., Any],
+        optimizer: Optimizer,
+        *,
+        has_aux: bool = False,
+        batch_weight: Callable[..., Any] | None = None,
+    ) -> None:
+        self.models = tuple(models) if isinstance(models, Sequence) else (models,)
+        with located_errors():
+            if not all(isinstance(model, _topology.Part) for model in self.models):
+                raise TypeError(f"Trainer needs a model or a list of them, not {models!r}")
+            check_callable(loss_fn, "Trainer")
+            if not isinstance(optimizer, Optimizer):
+                raise TypeError(f"expected an optimizer such as optim.Adam(), not {optimizer!r}")
+        self.loss_fn, self.optimizer = loss_fn, optimizer
+        self.has_aux, self.batch_weight = has_aux, batch_weight
+        self.step = _Step(self._step)
+
+    def _step(self, *batch: Any, **options: Any) -> Any:
+        if not all(model.built for model in self.models):
+            with Trace():  # a rehearsal, which creates the parameters
+                self.loss_fn(*batch, **options)
+        variables = list(self._trained().values())
+        if not variables:
+            raise ValueError("there is nothing to train: no parameter of the models is trainable")
+
+        section = Section([variable.read().node for variable in variables])
+        for variable, node in zip(variables, section.inputs, strict=True):
+            variable.write(wrap(node))
+        result = self.loss_fn(*batch, **options)
+        if self.has_aux and not (isinstance(result, tuple) and len(result) == 2):
+            raise TypeError("Trainer with has_aux=True needs a function that returns (loss, aux)")
+        loss = result[0] if self.has_aux else result
+        for model in self.models:  # so that freezing one takes effect, even if it was not called
+            begin_operation().watch(model)
+        check_scalar(loss, "Trainer")
+        section.close([lift(loss).node])
+        (value,) = section.outputs
+        if value not in section._depends:
+            raise ValueError("the loss has no gradient by any trainable parameter of the models")
+        gradients = map(wrap, section.pull([p.constant(1, value.dtype)]))
+        weight = self.batch_weight(*batch, **options) if self.batch_weight else 1
+        self.optimizer.update(dict(zip(variables, gradients, strict=True)), self._members, weight)
+
+        # A sum is the cheapest way to see a NaN or an infinity anywhere.
+        moved = [v.read() for v in variables]
+        total = sum(np.sum(x, dtype=np.promote_types(x.dtype, np.float32)) for x in moved)
+        message = "the loss or an update is not finite; the parameters are as before this step"
+        finite = p.ensure((abs(wrap(value) + total) < np.inf).node, FloatingPointError, message)
+        loss = wrap(p.where(finite, value, 0))
+        return (loss, result[1]) if self.has_aux else loss
+
+    def _named(self) -> Iterable[tuple[Layer, str | None]]:
+        """Return each model with its name in a checkpoint."""
+        several = len(self.models) > 1
+        return [(model, str(i) if several else None) for i, model in enumerate(self.models)]
+
+    def _trained(self) -> dict[str, Variable]:
+        rows: dict[Variable, str] = {}
+        for model, name in self._named():
+            for key, variable in naming.variables(model, "t-", trainable=True).items():
+                rows.setdefault(variable, checkpoints.row_name(key, name))
+        return {row: variable for variable, row in rows.items()}
+
+    def _members(self, choice: Any) -> list[Variable]:
+        """Return the parameters that a key of an optimizer's `groups` stands for."""
+        known = [pair for model in self.models for pair in naming.variables(model, "t-").items()]
+        if isinstance(choice, str):
+            found = [variable for key, variable in known if fnmatchcase(key, choice)]
+        elif isinstance(choice, _topology.Part):
+            found = list(naming.variables(choice, "t-").values())  # type: ignore[arg-type]
+        elif hasattr(getattr(choice, "layer", None), "_referred"):
+            found = choice.layer._referred()
+        else:
+            raise TypeError(f"a group is a pattern of ids, a layer or a .param(), not {choice!r}")
+        if {variable for _, variable in known}.isdisjoint(found):
+            raise ValueError(f"the optimizer's group {choice!r} has none of the parameters")
+        return found
+
+    def save(self, path: Any, *, rng: np.random.Generator | None = None) -> None:
+        """Write all that training needs to go on: models, optimizer, dropout's state and `rng`.
+
+        The file is also a checkpoint of each model: without a name if there is one model, and
+        otherwise under the names "0", "1" and so on.
+        """
+        self._save(path, rng, {}, {})
+
+    def load(self, path: Any, *, rng: np.random.Generator | None = None) -> None:
+        """Restore what `save` wrote, into built models and into `rng`, all or nothing."""
+        self._load(path, rng)
+
+    def _rows(self) -> Arrays:
+        rows: Arrays = {}
+        for i, (model, name) in enumerate(self._named()):
+            rows |= checkpoints.rows(model, name)
+            for j, counter in enumerate(naming.counters(model)):
+                rows[f"{PREFIX}random/{i}/{j}"] = counter.array
+        state = self.optimizer.state(self._trained(), self._members)
+        return rows | {f"{PREFIX}optimizer/{key}": array for key, array in state.items()}
+
+    def _save(
+        self, path: Any, rng: np.random.Generator | None, notes: dict[str, Any], extra: Arrays
+    ) -> None:
+        notes = notes | {"rng": rng and rng.bit_generator.state, "extra": list(extra)}
+        text = json.dumps(notes, default=np.ndarray.tolist).encode()
+        rows = {f"{PREFIX}{key}": array for key, array in extra.items()}
+        rows[_NOTES] = np.frombuffer(text, np.uint8)
+        checkpoints.write(path, lambda: self._rows() | rows)
+
+    def _load(
+        self, path: Any, rng: np.random.Generator | None, needs: str = "rng"
+    ) -> tuple[dict[str, Any], Arrays]:
+        what = checkpoints.describe(path)
+        with checkpoints.opened(path, "r") as store:
+            notes = json.loads(store[_NOTES].tobytes()) if _NOTES in store else {}
+            if needs not in notes:
+                raise ValueError(f"{what} has no training to resume; for parameters, use load")
+            kind = notes["rng"] and notes["rng"]["bit_generator"]
+            if rng is not None and kind != type(rng.bit_generator).__name__:
+                raise ValueError(f"{what} has no state for this rng; it was saved with {kind}")
+            rows = self._rows()
+            values = checkpoints.fitted(rows, {row: row for row in rows}, store, what)
+            extra = {key: store[f"{PREFIX}{key}"] for key in notes["extra"]}
+        prefix = f"{PREFIX}optimizer/"
+        state = {
+            row.removeprefix(prefix): values.pop(row) for row in rows if row.startswith(prefix)
+        }
+        self.optimizer.restore(self._trained(), self._members, state)
+        checkpoints.assign(rows, values)
+        if rng is not None:
+            rng.bit_generator.state = notes["rng"]
+        return notes, extra
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "step"}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, step=_Step(self._step))

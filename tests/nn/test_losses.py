@@ -1,0 +1,75 @@
+from functools import partial
+
+import numpy as np
+import pytest
+from scipy.special import expit, huber, log_softmax, softmax
+
+import ccvnn
+from ccvnn.nn import losses, metrics
+from tests.checks import check_derivatives
+
+RNG = np.random.default_rng(0)
+Z, T, W = RNG.standard_normal((5, 3)), softmax(RNG.standard_normal((5, 3)), 1), RNG.random(5)
+LABELS = np.array([0, 2, 1, 1, 2])
+SMOOTH = 0.9 * np.eye(3)[LABELS] + 0.1 / 3
+BINARY = -(2 * T * np.log(expit(Z)) + (1 - T) * np.log(expit(-Z))).mean(1)
+# A loss, predictions, targets, and each row's loss.
+CASES = [
+    (losses.mse, Z, T, ((Z - T) ** 2).mean(1)),
+    (losses.sse, Z, T, ((Z - T) ** 2).sum(1)),
+    (losses.mae, Z, T, abs(Z - T).mean(1)),
+    (partial(losses.smooth_l1, beta=0.5), Z, T, huber(0.5, Z - T).mean(1) / 0.5),
+    (losses.cross_entropy, Z, T, -(T * log_softmax(Z, 1)).sum(1)),
+    (losses.cross_entropy, Z, np.eye(3, dtype=bool)[LABELS], -log_softmax(Z, 1)[range(5), LABELS]),
+    (
+        partial(losses.cross_entropy, label_smoothing=0.1),
+        Z,
+        LABELS,
+        -(SMOOTH * log_softmax(Z, 1)).sum(1),
+    ),
+    (losses.categorical_cross_entropy, T, LABELS[:, None], -np.log(T[range(5), LABELS])),
+    (partial(losses.sigmoid_cross_entropy, pos_weight=2), Z, T, BINARY),
+    (partial(losses.binary_cross_entropy, pos_weight=2), expit(Z), T, BINARY),
+    (metrics.accuracy, Z, LABELS, Z.argmax(1) == LABELS),
+    (metrics.accuracy, Z, T, Z.argmax(1) == T.argmax(1)),
+    (metrics.binary_accuracy, Z, T, ((Z > 0.5) == (T > 0.5)).mean(1)),
+    (metrics.sigmoid_accuracy, Z, T, ((Z > 0) == (T > 0.5)).mean(1)),
+]
+
+
+@pytest.mark.parametrize(("loss", "prediction", "target", "rows"), CASES)
+def test_values_weights_and_gradients(loss, prediction, target, rows):
+    assert loss(prediction, target) == pytest.approx(rows.mean())
+    assert loss(prediction, target, weights=W) == pytest.approx(np.average(rows, weights=W))
+    check_derivatives(lambda x: loss(x, target, weights=W), prediction, order=1)
+
+
+@pytest.mark.parametrize("loss", [losses.mse, losses.sse, losses.mae, losses.smooth_l1])
+def test_a_column_never_broadcasts_against_a_vector(loss):
+    column, vector = np.array([[1.0], [2.0]]), np.array([1, 2])
+    assert loss(column, vector) == loss(vector, column) == 0
+    for other in (np.ones((2, 2)), np.ones(3), np.ones(1)):
+        with pytest.raises(ValueError, match="need targets of shape"):
+            loss(column, other)
+
+
+def test_extreme_predictions():
+    logits = np.array([[1e4, -1e4, -np.inf]], np.float32)
+    for target in (np.array([1]), np.array([[0.0, 1, 0]])):
+        value, gradient = ccvnn.value_and_grad(losses.cross_entropy)(logits, target)
+        assert (value, gradient.tolist()) == (2e4, [[1, -1, 0]])
+    logits, target = np.array([1e4, -1e4, 40], np.float32), np.array([0, 0, 1])
+    value, gradient = ccvnn.value_and_grad(losses.sigmoid_cross_entropy)(logits, target)
+    assert value == pytest.approx(1e4 / 3)
+    np.testing.assert_allclose(3 * gradient, [1, 0, -np.exp(-40)], rtol=1e-5)
+    for loss in (losses.binary_cross_entropy, losses.categorical_cross_entropy):
+        value, gradient = ccvnn.value_and_grad(loss)(np.eye(2), np.array([[1, 0], [1, 0]]))
+        assert np.isfinite([value, *gradient.flat]).all()
+    assert losses.mse(np.full(9, 300, np.float16), np.zeros(9)) == 90_000
+
+
+def test_a_weight_of_zero_hides_a_missing_target():
+    target, weights = np.array([1, np.nan]), np.array([2, 0])
+    loss = ccvnn.value_and_grad(lambda x: losses.mse(x, target, weights=weights))
+    value, gradient = loss(np.zeros(2))
+    assert (value, gradient.tolist()) == (1, [-2, 0])
