@@ -105,6 +105,15 @@ def test_a_weight_is_transposed_once():
     ]
 
 
+def test_a_matrix_applied_to_one_vector_is_cut_into_whole_rows():
+    matrices = np.ones((512, 512)), np.ones((2507, 512))
+    program = program_of(lambda x, a, b: np.tanh(x @ a.T) @ b.T, np.ones((1, 512)), *matrices)
+    assert [region.rows for region in program.regions if "contract" in kernels(region)] == [
+        512,
+        2507,
+    ]
+
+
 def test_a_chain_reuses_its_slots():
     def chain(x):
         for _ in range(100):

@@ -8,6 +8,7 @@ Any choice gives right results, because regions check each link again.
 
 import heapq
 import itertools
+import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 
@@ -75,9 +76,11 @@ def _divided_cost(task: Task, loop: int, layouts: Layouts) -> float:
     divided = 0.0
     for node, axes in arrays:
         if loop in axes:
-            # Tiles along an inner axis are scattered in memory, which costs a little.
+            # Tiles along an inner axis are scattered in memory. That costs a little, or a lot if
+            # fetching is all the work, as for the matrix in a product with one vector.
+            is_streamed = task.form == "contract" and node.size == math.prod(task.extents)
             order = [axes[i] for i in memory_order(layouts[node]) if node.shape[i] > 1]
-            divided += node.size * (1 if order[0] == loop else 0.8)
+            divided += node.size * (1 if order[0] == loop else 0.3 if is_streamed else 0.8)
     share = divided / sum(node.size for node, _ in arrays)
     return task.cycles * share * min(1, task.extents[loop] / ENOUGH_ROWS)
 
