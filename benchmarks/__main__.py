@@ -10,10 +10,12 @@ import sys
 
 import numpy as np
 
-from benchmarks import elementwise, fused, models, training
+from benchmarks import elementwise, files, fused, models, training
 from benchmarks.harness import Row, Sweep, measure
 
-ROWS = {row.name: row for module in (elementwise, fused, training, models) for row in module.ROWS}
+ROWS = {
+    row.name: row for module in (elementwise, files, fused, training, models) for row in module.ROWS
+}
 LIBRARIES = ("ccvnn", "numpy", "torch", "jax", "numexpr", "numba", "scikit-learn", "onnxruntime")
 
 

@@ -91,7 +91,7 @@ def _compare(a: Source, b: Source, name: str, rtol: float, atol: float) -> str:
 
 
 def _compare_values(a: NDArray[Any], b: NDArray[Any], rtol: float, atol: float) -> list[str]:
-    """NaN equals NaN here. With no tolerance, integers are compared as integers."""
+    """NaN equals NaN here. Integers are subtracted as integers, since floats would round them."""
     if not (np.can_cast(a.dtype, np.clongdouble) and np.can_cast(b.dtype, np.clongdouble)):
         return [] if np.array_equal(a, b) else ["the values differ"]
     count, largest = 0, np.float64(0)
@@ -100,10 +100,12 @@ def _compare_values(a: NDArray[Any], b: NDArray[Any], rtol: float, atol: float) 
         for x, y in zip(streaming.pieces(a, STEP), streaming.pieces(b, STEP), strict=True):
             u, v = (each.astype(np.promote_types(each.dtype, float)) for each in (x, y))
             same = np.isclose(u, v, rtol, atol, equal_nan=True)
-            if not (rtol or atol) and x.dtype.kind in "iu" and y.dtype.kind in "iu":
-                same = x == y
+            gaps = np.abs(u - v)
+            if x.dtype.kind == y.dtype.kind and x.dtype.kind in "iu":
+                gaps = np.maximum(x, y).astype(np.uint64) - np.minimum(x, y).astype(np.uint64)
+                same = gaps <= atol + rtol * np.abs(v)
             count += int(np.count_nonzero(~same))
-            largest = np.max(np.abs(u - v), where=~same, initial=largest)
+            largest = np.maximum(largest, np.max(gaps, where=~same, initial=0))
     return [f"{count:,} of {a.size:,} values differ, by up to {largest:.3g}"] if count else []
 
 

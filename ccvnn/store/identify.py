@@ -6,13 +6,13 @@ from pathlib import Path
 SQLITE = b"SQLite format 3\0"
 SIGNATURES = {
     rb"version https://git-lfs": "a Git LFS pointer; fetch the real file with `git lfs pull`",
-    rb"PK\3\4.*?/data\.pkl": "a PyTorch checkpoint; open it with torch.load",
-    rb"\x80[\2-\5].{0,9}\x8a\nl\xfc\x9cF\xf9": "a PyTorch checkpoint; open it with torch.load",
-    rb"PK\3\4.*?\.npy": "a NumPy .npz archive; `ccvnn convert` reads those",
-    rb"PK(\3\4|\5\6)": "a zip archive",
+    rb"PK\x03\x04.*?/data\.pkl": "a PyTorch checkpoint; open it with torch.load",
+    rb"\x80[\x02-\x05].{0,9}\x8a\nl\xfc\x9cF\xf9": "a PyTorch checkpoint; open it with torch.load",
+    rb"PK\x03\x04.*?\.npy": "a NumPy .npz archive; `ccvnn convert` reads those",
+    rb"PK(\x03\x04|\x05\x06)": "a zip archive",
     rb"\x93NUMPY": "a NumPy .npy array; open it with numpy.load",
     rb".{4}\0{4}\{": "a safetensors file; `ccvnn convert` reads those",
-    rb"\x80[\2-\5]": "a Python pickle, which ccvnn never loads",
+    rb"\x80[\x02-\x05]": "a Python pickle, which ccvnn never loads",
     rb"\x89HDF": "an HDF5 file",
     rb"GGUF": "a GGUF file",
     rb"\x1f\x8b": "compressed with gzip; unpack it first",

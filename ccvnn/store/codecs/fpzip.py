@@ -1,6 +1,7 @@
 """LLNL's fpzip. We decode it ourselves, since the library reads past the end of a cut stream."""
 
 import math
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from ccvnn.store.codecs.base import Codec, Encoded, Shape, is_finite, need_bytes
 from ccvnn.store.dtypes import DType
 
 PRECISION = {"float16": 19, "float32": 32, "float64": 64}  # float16 travels as float32
+SIZES = range(64, 2**28)  # enough to pay for the header, and few enough for 32-bit byte counts
 MAX_VALUES_PER_BYTE = 2**15  # the likeliest symbol still costs more than 1/2500 of a bit
 
 
@@ -25,15 +27,18 @@ class Fpzip(Codec):
         except ImportError as error:
             raise ImportError("writing fpzip needs `pip install ccvnn[fpzip]`") from error
 
-        # Predictions made from NaN or infinity differ between processors, and so would the
-        # decoded values. The library counts in 32 bits.
-        if array.dtype.name not in PRECISION or array.size >= 2**31 or not is_finite(array):
+        if array.dtype.name not in PRECISION or array.size not in SIZES:
+            return None
+        if not is_finite(array):  # predictions from NaN or infinity differ between processors
             return None
         fields = array.reshape(-1, *(1, 1, *array.shape)[-3:]).astype(_coded(array.dtype))
-        try:
-            data: bytes = fpzip.compress(fields, PRECISION[array.dtype.name], order="C")
-        except fpzip.FpzipWriteError:  # it did not fit in the array's own size
+        compress = partial(fpzip.compress, precision=PRECISION[array.dtype.name], order="C")
+        # The package writes past its buffer if a stream outgrows its input. So measure first,
+        # with fields of zeros added: they double the buffer, and cost next to nothing.
+        trial = len(compress(np.concatenate([fields, np.zeros_like(fields)])))
+        if trial > 0.98 * fields.nbytes - 16:
             return None
+        data: bytes = compress(fields)
         # The library's arithmetic is chosen when it is built, so check that it is ours.
         decoded = self.decode(memoryview(data), array.shape, array.dtype)
         bits = f"u{array.itemsize}"
