@@ -41,7 +41,15 @@ __all__ = [
 ]
 
 # Names whose module is imported at first use, which keeps `import ccvnn` quick.
-_LAZY = {"numpy": "numpy", "Store": "store", "load": "store", "save": "store", "store": "store"}
+_LAZY = {
+    "nn": "nn",
+    "numpy": "numpy",
+    "optim": "optim",
+    "Store": "store",
+    "load": "store",
+    "save": "store",
+    "store": "store",
+}
 
 
 def __getattr__(name: str) -> Any:

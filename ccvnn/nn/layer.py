@@ -96,7 +96,9 @@ class Layer(_topology.Part):
     def __init__(self, *, name: str | None = None, trainable: bool | None = None) -> None:
         require(name is None or isinstance(name, str), f"a name is a string, not {name!r}")
         require(trainable in (None, True, False), f"trainable cannot be {trainable!r}")
-        self.name, self.trainable = name, trainable
+        if name is not None:  # a compiled call checks each attribute that an instance has
+            self.name = name
+        self.trainable = trainable
         self._source = calling_line()
 
     def __init_subclass__(cls) -> None:

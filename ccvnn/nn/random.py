@@ -10,7 +10,7 @@ import numpy as np
 
 from ccvnn import primitives as p
 from ccvnn.graph import Shape
-from ccvnn.trace import Variable, wrap
+from ccvnn.trace import Variable, begin_operation, wrap
 
 # The 64-bit constants are SplitMix64's (Steele, Lea and Flood, 2014), and the 32-bit multipliers
 # those of Wellons's "lowbias32". The strides are 2**64 and 2**32 over the golden ratio.
@@ -37,6 +37,9 @@ class Stream:
 
     def bits(self, shape: Shape) -> Any:
         """Draw uint32 numbers. Their upper 24 bits are fit to use."""
+        if refusal := begin_operation().refuses_draws:
+            raise TypeError(f"a layer cannot draw random numbers here: {refusal}")
+        shape = tuple(shape) if isinstance(shape, tuple | list) else (shape,)
         counter = self._counter.read()
         self._counter.write(counter + np.array([0, 1]))
         seed, step = counter.astype(np.uint64)

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import ccvnn
 from ccvnn import nn, optim
 
 X, Y = np.ones((4, 3), np.float32), np.zeros(4)
@@ -58,6 +59,7 @@ MISTAKES = {
     "height, width, channels": lambda: nn.Conv2D(2, 3)(X),
     "odd size": lambda: nn.Conv1D(2, 4, padding="same"),
     "cut into 2 groups": lambda: nn.GroupNorm(2)(X),
+    "same numbers": lambda: ccvnn.vmap(lambda x: nn.Dropout(0.5)(x, training=True))(X),
     "rate must be": lambda: nn.Dropout(1),
     "no loss or metric 'mes'": lambda: built().fit(X, Y, loss="mes"),
     "equal numbers of rows": lambda: built().fit(X, Y[:3]),

@@ -35,10 +35,13 @@ class Weighted(Builtin):
     they take that, and so do the inputs.
     """
 
+    dtype: np.dtype[Any] | None = None
+
     def __init__(self, *, dtype: DTypeLike | None = None, **options: Unpack[Options]) -> None:
         super().__init__(**options)
-        self.dtype = None if dtype is None else np.dtype(dtype)
-        require(dtype is None or np.dtype(dtype).kind == "f", f"{dtype} is not a float dtype")
+        if dtype is not None:
+            self.dtype = np.dtype(dtype)
+            require(self.dtype.kind == "f", f"{dtype} is not a float dtype")
 
     def _dtype_for(self, *inputs: Any) -> np.dtype[Any]:
         return real_dtype(inputs) if self.dtype is None else self.dtype
