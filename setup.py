@@ -36,7 +36,10 @@ extensions = [
         ".".join(path.with_suffix("").parts),
         [str(path)],
         include_dirs=[numpy.get_include()],
-        define_macros=[("NPY_NO_DEPRECATED_API", "NPY_2_0_API_VERSION")],
+        define_macros=[
+            (name, "NPY_2_0_API_VERSION")
+            for name in ("NPY_NO_DEPRECATED_API", "NPY_TARGET_VERSION")
+        ],
         extra_compile_args=[*FLAGS.get(path.stem, ["-O2"]), "-g" if DEBUG else "-g0"],
     )
     for path in sorted(Path("ccvnn").rglob("*.pyx"))

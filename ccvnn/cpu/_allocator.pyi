@@ -1,1 +1,1 @@
-recycler: object
+# Only other Cython modules use this one.

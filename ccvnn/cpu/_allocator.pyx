@@ -4,11 +4,16 @@ A loop frees the last call's results as it makes the next. Reusing their memory 
 faults that take most of the time of a large element-wise call. NumPy calls all this under the GIL.
 """
 
+import math
+
+cimport numpy as cnp
+from cpython.object cimport PyObject
 from cpython.pycapsule cimport PyCapsule_New
+from cpython.ref cimport Py_INCREF
 from libc.stdlib cimport free, malloc
 from libc.string cimport memcpy, memset, strcpy
 
-cdef extern from "numpy/ndarraytypes.h":
+cdef extern from "numpy/arrayobject.h":
     """
     #include <sys/mman.h>
     #ifdef MADV_HUGEPAGE
@@ -27,7 +32,13 @@ cdef extern from "numpy/ndarraytypes.h":
         char name[127]
         unsigned char version
         PyDataMemAllocator allocator
+    ctypedef struct PyArrayObject_fields:
+        PyObject* mem_handler
+    object PyArray_NewFromDescr(type subtype, cnp.dtype descr, int ndim, cnp.npy_intp* shape,
+                                cnp.npy_intp* strides, void* data, int flags, void* base)
     void use_huge_pages(void* start, size_t size)
+
+cnp.import_array()
 
 cdef enum:
     LINE = 64
@@ -113,5 +124,36 @@ cdef PyDataMem_Handler handler
 strcpy(handler.name, b"ccvnn")
 handler.version = 1
 handler.allocator = PyDataMemAllocator(NULL, allocate, allocate_zeroed, reallocate, release)
+cdef object capsule = PyCapsule_New(&handler, b"mem_handler", NULL)
 
-recycler = PyCapsule_New(&handler, b"mem_handler", NULL)
+
+cdef class Layout:
+    """The dtype, shape and strides of an array to be made."""
+
+    def __init__(self, array):
+        self.dtype, self.ndim = array.dtype, len(array.shape)
+        self.nbytes = <Py_ssize_t>math.prod(array.shape) * array.dtype.itemsize
+        for i in range(self.ndim):
+            self.shape[i], self.strides[i] = array.shape[i], array.strides[i]
+
+    cdef cnp.ndarray over(self, void* data):
+        """Return an array over memory that it does not own."""
+        Py_INCREF(self.dtype)
+        return PyArray_NewFromDescr(cnp.ndarray, self.dtype, self.ndim, self.shape, self.strides,
+                                    data, cnp.NPY_ARRAY_WRITEABLE, NULL)
+
+    cdef cnp.ndarray new(self):
+        """Return a dense array, which gives its memory back here when it dies."""
+        cdef cnp.ndarray array
+        cdef void* data = allocate(NULL, self.nbytes)
+        if not data:
+            raise MemoryError(f"cannot allocate {self.nbytes:,} bytes for a result")
+        try:
+            array = self.over(data)
+        except BaseException:
+            release(NULL, data, 0)
+            raise
+        Py_INCREF(capsule)
+        (<PyArrayObject_fields*>array).mem_handler = <PyObject*>capsule
+        cnp.PyArray_ENABLEFLAGS(array, cnp.NPY_ARRAY_OWNDATA)
+        return array

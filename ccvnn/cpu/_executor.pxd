@@ -17,10 +17,9 @@ cdef class Executable:
     cdef Py_ssize_t step_count, commit, arena_bytes
     cdef int threads
     cdef readonly bint uses_blas
-    cdef bint calls_host, recycles
+    cdef bint calls_host
 
     cpdef list run(self, list inputs, list outputs=*)
-    cdef list allocate(self)
     cdef int link_region(self, Tiling* tiling, region) except -1
     cdef int execute(self, char** bases) except -1
     cdef int run_regions(self, char** bases, Py_ssize_t start, Py_ssize_t stop) except -1

@@ -1,30 +1,23 @@
 """Runs programs: tile by tile, without the GIL, and allocating nothing but the outputs."""
 
 import builtins
-import math
 
 import numpy as np
 
 cimport numpy as cnp
 from cpython.exc cimport PyErr_CheckSignals
 from cpython.mem cimport PyMem_Calloc, PyMem_Free, PyMem_Malloc
-from cpython.ref cimport Py_INCREF
 from libc.string cimport memcpy
 
 from ccvnn.cpu._abi cimport MAX_OPERANDS
+from ccvnn.cpu._allocator cimport Layout
 from ccvnn.cpu._link cimport (
     ARENA, BY_PART, BY_ROW, BY_THREAD, CONSTANTS, FIRST_ARGUMENT, Address, Loop, link, locate,
 )
 from ccvnn.cpu._pool cimport now, run_parts, start_workers
 
 from ccvnn.compiler.program import ALIGNMENT, Region
-from ccvnn.cpu._allocator import recycler as _recycler
 from ccvnn.cpu.threads import single_threaded_blas
-
-cdef extern from "numpy/arrayobject.h":
-    object PyArray_NewFromDescr(type subtype, cnp.dtype descr, int ndim, cnp.npy_intp* shape,
-                                cnp.npy_intp* strides, void* data, int flags, void* base)
-    object set_allocator "PyDataMem_SetHandler"(object handler)
 
 cdef extern from * nogil:
     enum:
@@ -39,8 +32,6 @@ cnp.import_array()
 
 cdef double SECONDS_BETWEEN_POLLS = 0.05
 cdef Py_ssize_t LARGEST_KEPT_ARENA = 256 << 20
-cdef Py_ssize_t RECYCLED_ELEMENTS = 1024  # for fewer, changing allocators costs more than it saves
-cdef object recycler = _recycler
 
 # Arenas that no call is using. All programs share them, so memory follows the largest need.
 cdef list spare_arenas = []
@@ -130,28 +121,6 @@ cdef char* aligned_start(cnp.ndarray memory):
     return start + (-<size_t>start & 63)
 
 
-cdef class Layout:
-    """The dtype, shape and strides of an array to be made."""
-
-    cdef cnp.dtype dtype
-    cdef int ndim
-    cdef cnp.npy_intp[64] shape, strides
-
-    def __init__(self, array):
-        self.dtype, self.ndim = array.dtype, len(array.shape)
-        for i in range(self.ndim):
-            self.shape[i], self.strides[i] = array.shape[i], array.strides[i]
-
-    cdef make(self, void* data):
-        """Return an array over `data`, or over new memory if that is null."""
-        Py_INCREF(self.dtype)
-        return PyArray_NewFromDescr(np_ndarray, self.dtype, self.ndim, self.shape, self.strides,
-                                    data, cnp.NPY_ARRAY_WRITEABLE if data else 0, NULL)
-
-
-cdef type np_ndarray = np.ndarray
-
-
 cdef class Executable:
     """A program linked to this machine's kernels. Several threads may run it at once."""
 
@@ -159,7 +128,6 @@ cdef class Executable:
         cdef Py_ssize_t i
         self.program, self.steps, self.commit = program, program.steps, program.commit
         self.allocations = [Layout(array) for array in program.outputs]
-        self.recycles = any([math.prod(x.shape) >= RECYCLED_ELEMENTS for x in program.outputs])
         self.threads = min(program.threads, max([r.parts for r in program.regions], default=1))
         self.arena_bytes = program.arena_bytes + self.threads * program.scratch_bytes + ALIGNMENT
 
@@ -201,21 +169,13 @@ cdef class Executable:
                 self.uses_blas = True
         return 0
 
-    cdef list allocate(self):
-        usual = set_allocator(recycler) if self.recycles else None
-        try:
-            return [(<Layout>layout).make(NULL) for layout in self.allocations]
-        finally:
-            if self.recycles:
-                set_allocator(usual)
-
     cpdef list run(self, list inputs, list outputs=None):
         """Fill and return the outputs, which are new unless they are given.
 
-        The caller vouches that all arrays are as they were compiled for, and that outputs are apart.
+        The caller vouches that the arrays are as compiled for, and that no output overlaps another.
         """
         if outputs is None:
-            outputs = self.allocate()
+            outputs = [(<Layout>layout).new() for layout in self.allocations]
         cdef cnp.ndarray arena = spare_arenas.pop() if spare_arenas else None
         if arena is None or cnp.PyArray_DIM(arena, 0) < self.arena_bytes:
             arena = None  # free the old one first
@@ -273,7 +233,7 @@ cdef class Executable:
         arrays = []
         for array in call.results + call.arguments:
             locate(&address, array, self.program)
-            arrays.append(Layout(array).make(bases[address.base] + address.offset))
+            arrays.append(Layout(array).over(bases[address.base] + address.offset))
         count = len(call.results)
         try:
             # Copies, because a traceback could keep an argument alive beyond the call.

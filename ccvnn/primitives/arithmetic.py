@@ -18,7 +18,7 @@ not_equal = Elementwise("not_equal", np.not_equal, dtype=BOOL, commutative=True)
 logical_and = Elementwise("logical_and", np.logical_and, dtype=BOOL, commutative=True)
 logical_or = Elementwise("logical_or", np.logical_or, dtype=BOOL, commutative=True)
 logical_not = Elementwise("logical_not", np.logical_not, dtype=BOOL)
-sign = Elementwise("sign", np.sign, cost=4)
+sign = Elementwise("sign", np.sign)
 
 
 @elementwise(np.add, commutative=True)
@@ -87,42 +87,42 @@ def relu(out: Node, x: Node) -> Any:
     return (Slope(only=not_equal(out, 0)),)
 
 
-@elementwise(np.exp, cost=5)
+@elementwise(np.exp, cost=11)
 def exp(out: Node, x: Node) -> Any:
     return (out,)
 
 
-@elementwise(np.log, cost=8)
+@elementwise(np.log, cost=18)
 def log(out: Node, x: Node) -> Any:
     return (Slope(over=x),)
 
 
-@elementwise(np.sin, cost=8)
+@elementwise(np.sin, cost=13)
 def sin(out: Node, x: Node) -> Any:
     return (cos(x),)
 
 
-@elementwise(np.cos, cost=8)
+@elementwise(np.cos, cost=13)
 def cos(out: Node, x: Node) -> Any:
     return (-sin(x),)
 
 
-@elementwise(np.tanh, cost=9)
+@elementwise(np.tanh, cost=15)
 def tanh(out: Node, x: Node) -> Any:
     return (1 - square(out),)
 
 
-@elementwise(lambda x: np.exp(-np.logaddexp(0, -x)), cost=8)
+@elementwise(lambda x: np.exp(-np.logaddexp(0, -x)), cost=16)
 def sigmoid(out: Node, x: Node) -> Any:
     return (out * sigmoid(-x),)  # 1 - out would cancel to 0 for large x
 
 
-@elementwise(lambda x: np.logaddexp(0, x), cost=16)
+@elementwise(lambda x: np.logaddexp(0, x), cost=50)
 def softplus(out: Node, x: Node) -> Any:
     return (sigmoid(x),)
 
 
-@elementwise(np.power, cost=30)
+@elementwise(np.power, cost=70)
 def power(out: Node, x: Node, y: Node) -> Any:
     # x**0 is 1 for every x and 0**y is 0 for every positive y, so neither has a slope.
     varies = ~(equal(x, 0) & (y > 0))

@@ -13,6 +13,7 @@ from collections import deque
 from collections.abc import Iterable, Mapping
 from types import (
     BuiltinMethodType,
+    CellType,
     CodeType,
     FunctionType,
     GetSetDescriptorType,
@@ -104,6 +105,8 @@ class Captures:
             self._visit_function(value)
         elif type(value) in _WRAPPERS:
             self._queue += [(getattr(value, name), None) for name in _WRAPPERS[type(value)]]
+        elif hasattr(type(value), "_look_up"):  # a compiled function, whose own is fixed
+            self._queue.append((value.function, None))
         elif isinstance(value, ModuleType):
             if not is_library_module(value.__name__):
                 for name in self._named(vars(value)):
@@ -133,24 +136,22 @@ class Captures:
 
     def _visit_function(self, function: FunctionType) -> None:
         code = function.__code__
-        ran = id(code) in self._codes
-        if ran or is_library_file(code.co_filename):  # a library's closure may wrap the user's
-            for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
-                if ran and name not in self._names and name != "__class__":
-                    continue
-                try:
-                    contents = cell.cell_contents
-                except ValueError:
-                    contents = missing
-                self._check(Cell, cell, None, contents)
-                self._queue.append((contents, name if ran else None))
-        if ran:
-            self._check(Attribute, function, "__code__", code)
-            for name in ("__defaults__", "__kwdefaults__"):
-                if getattr(function, name):
-                    self._attribute(function, name)
+        cells = dict(zip(code.co_freevars, function.__closure__ or (), strict=True))
+        if is_library_file(code.co_filename):  # which may wrap the user's, but does not change
+            self._queue += [(_contents(cell), None) for cell in cells.values()]
+            return
         for name in self._named(vars(function)):
             self._item(vars(function), name, name)
+        if id(code) not in self._codes:
+            return
+        self._check(Attribute, function, "__code__", code)
+        for name in ("__defaults__", "__kwdefaults__"):
+            if getattr(function, name):
+                self._attribute(function, name)
+        for name, cell in cells.items():
+            if name in self._names:
+                self._check(Cell, cell, None, _contents(cell))
+                self._queue.append((_contents(cell), name))
 
     def _visit_class(self, kind: type) -> None:
         for base in kind.__mro__:
@@ -185,6 +186,13 @@ class Captures:
         if self._names.reflects:
             return [n for n in namespace if n in self._names.attributes or not n.startswith("__")]
         return [name for name in namespace if name in self._names.attributes]
+
+
+def _contents(cell: CellType) -> Any:
+    try:
+        return cell.cell_contents
+    except ValueError:
+        return missing
 
 
 def is_generator(value: Any) -> bool:

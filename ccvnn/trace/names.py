@@ -12,7 +12,8 @@ _GLOBAL = ("LOAD_GLOBAL", "LOAD_NAME")
 _ATTRIBUTE = ("LOAD_ATTR", "LOAD_METHOD", "LOAD_SUPER_ATTR", "IMPORT_FROM")
 _TALLY = re.compile(
     r"LOAD_(METHOD|ATTR) [^,]*\bappend\b"
-    r"|(LOAD_CONST [^,]*,COPY ,COPY ,BINARY_SUBSCR ,)?LOAD_CONST \d+,BINARY_OP \+=,(SWAP|STORE_[DG])"
+    r"|(LOAD_CONST [^,]*,COPY ,COPY ,BINARY_SUBSCR ,)?"
+    r"LOAD_CONST \d+,BINARY_OP \+=,(SWAP|STORE_[DG])"
 )
 # Code that names one of these can reach attributes that it does not name.
 _REFLECTION = frozenset(

@@ -61,7 +61,8 @@ def locate(error: Exception) -> None:
     stack = [Source(f.f_code.co_filename, n) for f, n in traceback.walk_tb(error.__traceback__)]
     lines = [source for source in stack if not is_library_file(source.file)]
     source = lines[-1] if lines else calling_line()
-    message = error.args[0] if len(error.args) == 1 else None
+    is_axis_error = isinstance(error, np.exceptions.AxisError)  # which words its own message
+    message = str(error) if is_axis_error else error.args[0] if len(error.args) == 1 else None
     if source is None or not isinstance(message, str) or "\n  at " in message:
         return
     # NumPy words these two itself, having swallowed what a symbol told it.
@@ -72,3 +73,5 @@ def locate(error: Exception) -> None:
     elif lines and stack[-1] == source:
         return  # the user's own error
     error.args = (f"{message}\n  at {source}",)
+    if is_axis_error:
+        type(error).__init__(error, *error.args)

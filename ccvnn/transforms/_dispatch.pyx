@@ -39,29 +39,27 @@ cdef class Arguments:
 
     cdef readonly tuple structure
     cdef readonly list arrays, generators
-    cdef list kinds
-    cdef bytes layout
+    cdef bytes kinds, layout
 
-    cdef int take(self, leaf) except -1:
-        cdef int kind = ARRAY
-        if type(leaf) is float:
-            kind, leaf = NUMBER, number(leaf)
-        elif type(leaf) is int or type(leaf) is bool:
-            kind, leaf = NUMBER, np.array(leaf, bool if type(leaf) is bool else np.int64)
-        elif not is_ready(leaf):
-            if is_generator(leaf):
-                self.kinds.append(GENERATOR)
-                self.generators = [*(self.generators or ()), leaf]
-                return 0
-            if isinstance(leaf, Symbol):
-                begin_operation()  # raises: the symbol has outlived its trace
-            if getattr(leaf, "is_model_node", False):
-                raise OnModelNode(leaf)
-            leaf = as_array(leaf)
-            leaf = np.require(leaf, checked_dtype(leaf.dtype), "A")
-        self.kinds.append(kind)
-        self.arrays.append(leaf)
-        return 0
+    cdef int take(self, list leaves) except -1:
+        """Convert the leaves in place, and keep the list."""
+        self.kinds = PyBytes_FromStringAndSize(NULL, len(leaves))
+        cdef char* kinds = PyBytes_AS_STRING(self.kinds)
+        cdef Py_ssize_t i
+        self.arrays, self.generators = leaves, None
+        for i in range(len(leaves)):
+            leaf, kinds[i] = leaves[i], ARRAY
+            if is_ready(leaf):
+                continue
+            if type(leaf) is float or type(leaf) is int or type(leaf) is bool:
+                kinds[i], leaves[i] = NUMBER, number(leaf)
+            elif is_generator(leaf):
+                kinds[i], self.generators = GENERATOR, [*(self.generators or ()), leaf]
+            else:
+                leaves[i] = made_ready(leaf)
+        if self.generators:
+            self.arrays = [leaves[i] for i in range(len(leaves)) if kinds[i] != GENERATOR]
+        return self.describe()
 
     cdef int describe(self) except -1:
         """Pack the dtypes, shapes and strides, which a program is specialised on."""
@@ -72,6 +70,7 @@ cdef class Arguments:
             count += 2 + 2 * cnp.PyArray_NDIM(array)
         self.layout = PyBytes_FromStringAndSize(NULL, count * sizeof(int64_t))
         cdef int64_t* word = <int64_t*>PyBytes_AS_STRING(self.layout)
+        cdef char kind
         for kind in self.kinds:
             word[0] = kind
             word += 1
@@ -100,9 +99,25 @@ cdef inline bint is_ready(leaf) noexcept:
     return (code <= cnp.NPY_DOUBLE or code == cnp.NPY_FLOAT16) and cnp.PyArray_ISBEHAVED_RO(leaf)
 
 
-cdef number(double value):
-    cdef cnp.ndarray array = cnp.PyArray_EMPTY(0, NULL, cnp.NPY_DOUBLE, 0)
-    (<double*>cnp.PyArray_DATA(array))[0] = value
+cdef made_ready(leaf):
+    if isinstance(leaf, Symbol):
+        begin_operation()  # raises: the symbol has outlived its trace
+    if getattr(leaf, "is_model_node", False):
+        raise OnModelNode(leaf)
+    array = as_array(leaf)
+    return np.require(array, checked_dtype(array.dtype), "A")
+
+
+cdef number(value):
+    cdef int code = (cnp.NPY_DOUBLE if type(value) is float
+                     else cnp.NPY_INT64 if type(value) is int else cnp.NPY_BOOL)
+    cdef cnp.ndarray array = cnp.PyArray_EMPTY(0, NULL, code, 0)
+    if code == cnp.NPY_DOUBLE:
+        (<double*>cnp.PyArray_DATA(array))[0] = value
+    elif code == cnp.NPY_INT64:
+        (<int64_t*>cnp.PyArray_DATA(array))[0] = value
+    else:
+        (<char*>cnp.PyArray_DATA(array))[0] = value
     return array
 
 
@@ -196,10 +211,9 @@ cdef class Dispatcher:
         return compiled
 
     cdef int read(self, Arguments arguments, tuple args, dict kwargs) except -1:
-        cdef list tokens
-        arguments.arrays, arguments.kinds, arguments.generators = [], [], None
+        cdef list tokens, leaves
         if not kwargs and not self._static and is_flat(args):
-            arguments.structure, leaves = FLAT_CALLS[len(args)], args
+            arguments.structure, leaves = FLAT_CALLS[len(args)], list(args)
         else:
             if self._static or self._integers_are_static or self._reads_lists:
                 args = tuple([self.mark(i, value) for i, value in enumerate(args)])
@@ -207,14 +221,14 @@ cdef class Dispatcher:
             tokens, leaves = [], []
             flatten_into((args, kwargs), tokens, leaves, False, 0)
             arguments.structure = tuple(tokens)
-        for leaf in leaves:
-            arguments.take(leaf)
-        return arguments.describe()
+        return arguments.take(leaves)
 
     cdef object mark(self, where, value):
         if where in self._static or (self._integers_are_static and isinstance(value, int)):
             return Static(value)
-        return np.asarray(value) if self._reads_lists and isinstance(value, (list, tuple)) else value
+        if self._reads_lists and isinstance(value, (list, tuple)):
+            return np.asarray(value)
+        return value
 
 
 cdef inline bint is_flat(tuple args) noexcept:

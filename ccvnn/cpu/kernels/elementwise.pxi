@@ -53,7 +53,9 @@ cdef inline uint8_t not_equal(real x, real y) noexcept nogil:
 
 
 cdef inline real clip(real x, real low, real high) noexcept nogil:
-    return minimum(maximum(x, low), high)
+    x = low if low > x else x
+    x = high if high < x else x
+    return x - (<real>NAN if is_unordered(low, high) else <real>0)
 
 
 cdef inline real identity(real x) noexcept nogil:

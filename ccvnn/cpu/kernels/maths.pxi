@@ -9,6 +9,7 @@ cdef extern from "<math.h>" nogil:
     float fabsf(float x)
     float fmaf(float x, float y, float z)
     float sqrtf(float x)
+    bint is_unordered "__builtin_isunordered"(...)
 
 
 cdef inline uint32_t float_bits(float x) noexcept nogil:
