@@ -20,7 +20,7 @@ def threads(request):
 @pytest.fixture(scope="session")
 def fixtures():
     """Files written by ccv, which are kept beside the checkout."""
-    folder = Path(__file__).parents[2] / "shared" / "fixtures"
+    folder = Path(__file__).resolve().parents[2] / "shared" / "fixtures"
     if not folder.is_dir():
         pytest.skip("there is no ../shared/fixtures")
     return folder
