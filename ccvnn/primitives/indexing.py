@@ -103,7 +103,7 @@ class Cumsum(Linear):
     cost = 16
 
     def __call__(self, x: Node, axis: int) -> Node:
-        return self.node([x], axis)
+        return x if x.size == 0 else self.node([x], axis)
 
     def infer(self, inputs: Sequence[Node], *params: Any) -> Spec:
         return inputs[0].spec

@@ -33,7 +33,7 @@ class Running(Primitive):
         return self.combine.kernel
 
     def __call__(self, x: Node, axis: int) -> Node:
-        return x if x.shape[axis] in (0, 1) else self.node([x], axis)
+        return x if x.size == 0 or x.shape[axis] == 1 else self.node([x], axis)
 
     def infer(self, inputs: Sequence[Node], *params: Any) -> Spec:
         return inputs[0].spec

@@ -290,6 +290,10 @@ class ArraySymbol(Symbol):
     def __setitem__(self, key: Any, value: Any) -> None:
         self.__getattr__("setitem")(key, value)
 
+    def __pow__(self, exponent: Any) -> Any:
+        squares = type(exponent) is int and exponent == 2 and self.dtype == bool  # into int8
+        return self._operate(np.square, self) if squares else Symbol.__pow__(self, exponent)
+
     def __len__(self) -> int:
         return self.shape[0]
 

@@ -5,6 +5,8 @@ import numpy as np
 from ccvnn import primitives as p
 from tests.cases.table import INDICES, added_at, assigned, case, positive, primitive, real
 
+NOT_KERNELS = ("float16", "int8", "bool")  # a bare primitive promotes nothing
+
 CASES = [
     *[
         case(f.__name__, f, real(3, 17))
@@ -13,8 +15,8 @@ CASES = [
     case("tanh", np.tanh, real(65)),
     case("log", np.log, positive(31)),
     case("sqrt", np.sqrt, positive(33)),
-    case("relu", primitive(p.relu), real(33)),
-    case("sigmoid", primitive(p.sigmoid), real(33)),
+    case("relu", primitive(p.relu), real(33), skips=NOT_KERNELS),
+    case("sigmoid", primitive(p.sigmoid), real(33), skips=NOT_KERNELS),
     *[
         case(f"{f.__name__} {a} {b}", f, real(*a), positive(*b))
         for f in (np.add, np.subtract, np.multiply, np.divide, np.maximum, np.minimum)

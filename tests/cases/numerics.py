@@ -1,10 +1,13 @@
 """Reductions, products, calculus on samples and linear algebra."""
 
+from functools import partial
+
 import numpy as np
 from numpy import linalg
 
 from tests.cases.table import INDICES, case, cases, positive, real
 
+SPECIAL = ("special values",)
 HOLES = np.where(np.arange(12).reshape(3, 4) % 5, 0, np.nan).astype(np.float32)
 
 
@@ -54,7 +57,8 @@ CASES = [
         for f in functions
     ],
     case("weighted average", lambda x, w: np.average(x, 1, w, True), real(3, 4), positive(4)),
-    *cases((np.cov, np.corrcoef), real(3, 6), real(6)),
+    *cases((np.cov, np.corrcoef), real(3, 6), real(2, 6)),
+    *cases((np.corrcoef,), real(6), real(6)),
     *cases((np.cov,), real(6, 3), rowvar=False, bias=True),
     *cases((np.inner, np.outer, np.kron, np.cross, np.vecdot, np.matvec), real(2, 3), real(3)),
     *cases((linalg.vecdot, linalg.cross, np.vdot, np.tensordot), real(2, 3), real(2, 3)),
@@ -64,16 +68,24 @@ CASES = [
         case(f"einsum {how}", lambda *xs, how=how: np.einsum(how, *xs), *[real(*s) for s in shapes])
         for how, *shapes in [
             ("ii", (3, 3)),
-            ("iji->ji", (3, 2, 3)),
             ("ba", (2, 3)),
             ("i,j", (2,), (3,)),
             (",i->", (), (3,)),
             ("ij,ij->i", (4, 3), (4, 1)),
-            ("ij,kl->ik", (2, 3), (4, 2)),
             ("...ij,...j", (2, 1, 3, 4), (5, 4)),
-            ("ni,ij,nj->n", (5, 3), (3, 3), (5, 3)),
         ]
     ],
+    case("einsum of a diagonal", partial(np.einsum, "jii->ij"), real(2, 3, 3)),
+    # Summing before multiplying can give an infinity where NumPy's plain order gives NaN.
+    case("einsum of sums", partial(np.einsum, "ij,kl->ik"), real(2, 3), real(4, 2), skips=SPECIAL),
+    case(
+        "einsum of three",
+        partial(np.einsum, "ni,ij,nj->n"),
+        real(5, 3),
+        real(3, 3),
+        real(5, 3),
+        skips=SPECIAL,
+    ),
     case("einsum by lists", lambda a, b: np.einsum(a, [0, 1], b, [1], [0]), real(2, 3), real(3)),
     case(
         "diff",

@@ -30,6 +30,7 @@ class Case(NamedTuple):
     name: str
     function: object
     specs: tuple
+    skips: tuple = ()  # the kinds of input on which NumPy is no guide
 
     def arguments(self, dtype, seed=0):
         rng = np.random.default_rng(seed)
@@ -39,8 +40,8 @@ class Case(NamedTuple):
         ]
 
 
-def case(name, function, *specs):
-    return Case(name, function, specs)
+def case(name, function, *specs, skips=()):
+    return Case(name, function, specs, skips)
 
 
 def primitive(op):

@@ -54,17 +54,28 @@ def _slope(f: Any, x: Any, edge_order: int) -> Any:
     n = f.shape[-1]
     if n <= edge_order or lift(x).shape not in ((), (n,)):
         raise ValueError(f"gradient cannot use {n} samples with spacings of shape {lift(x).shape}")
-    steps = diff(inexact(x)) if lift(x).ndim else x
-    secants = diff(f) / steps
-    first, last = secants[..., :1], secants[..., -1:]
+
+    def weighted(weights: tuple[Any, Any, Any], start: int, count: int) -> Any:
+        a, b, c = (w * f[..., i : i + count] for i, w in enumerate(weights, start))
+        return a + b + c
+
     if lift(x).ndim:
-        before, after = steps[:-1], steps[1:]
-        inner = (after * secants[..., :-1] + before * secants[..., 1:]) / (before + after)
+        steps = diff(inexact(x))
+        g, h = steps[:-1], steps[1:]
+        inner = weighted((-h / (g * (g + h)), (h - g) / (g * h), g / (h * (g + h))), 0, n - 2)
     else:
-        inner = (f[..., 2:] - f[..., :-2]) / (2.0 * x)
-    if edge_order == 2:  # a secant is the mean of a parabola's slopes at its ends
-        first, last = 2 * first - inner[..., :1], 2 * last - inner[..., -1:]
+        steps, inner = [x] * 2, (f[..., 2:] - f[..., :-2]) / (2.0 * x)
+    if edge_order == 1:
+        first, last = diff(f[..., :2]) / steps[0], diff(f[..., -2:]) / steps[-1]
+    else:
+        first = weighted(_at_edge(steps[0], steps[1]), 0, 1)
+        last = -weighted(_at_edge(steps[-1], steps[-2])[::-1], n - 3, 1)
     return np.concatenate([first, inner, last], -1)
+
+
+def _at_edge(g: Any, h: Any) -> tuple[Any, Any, Any]:
+    """Return the weights for the slope at the first of three samples that are `g` and `h` apart."""
+    return -(2 * g + h) / (g * (g + h)), (g + h) / (g * h), -g / (h * (g + h))
 
 
 @implements(np.trapezoid)

@@ -91,7 +91,7 @@ def eigvalsh(a: Any, UPLO: str = "L") -> Any:
 
 @implements(np.linalg.matrix_power)
 def matrix_power(a: Any, n: int) -> Any:
-    _square(a)
+    _square(array(a).astype(float))
     a, n = array(a), operator.index(n)
     if n < 0:
         return matrix_power(inv(a), -n)

@@ -49,7 +49,7 @@ UFUNCS: dict[np.ufunc, Any] = {
     **{
         op.reference: op
         for op in p.Elementwise.registry.values()
-        if isinstance(vars(op).get("reference"), np.ufunc) and op.kernel == op.name
+        if isinstance(vars(op).get("reference"), np.ufunc) and op.reference is vars(np).get(op.name)
     },
     np.greater: lambda a, b: p.less(b, a),
     np.greater_equal: lambda a, b: p.less_equal(b, a),
