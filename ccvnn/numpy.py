@@ -18,8 +18,9 @@ from typing import Any
 import numpy
 
 from ccvnn.graph import Dim
-from ccvnn.trace import Symbol, active_trace, begin_operation, node_of, wrap
+from ccvnn.trace import Symbol, active_trace, begin_operation, is_weak, lift, node_of, result_type
 from ccvnn.trace.functions import arguments, calculus, creation
+from ccvnn.trace.symbol import allocated
 from ccvnn.trace.tree import flatten
 
 _Function = Callable[..., Any]
@@ -46,11 +47,11 @@ def _is_traced(values: Any) -> bool:
 
 def _writable(value: Any) -> Any:
     """Return a new array as a symbol, unless it is of a kind that no symbol can stand for."""
-    if type(value) is not numpy.ndarray or not value.ndim:
+    if type(value) is not numpy.ndarray:
         return value
     if value.dtype.kind not in "biuf" or value.itemsize > 8:
         return value
-    return wrap(node_of(value), dense=value.flags.c_contiguous)
+    return allocated(node_of(value), dense=value.flags.c_contiguous)
 
 
 def _allocating(function: _Function, traced: _Function | None = None) -> _Function:
@@ -74,7 +75,9 @@ def _allocating(function: _Function, traced: _Function | None = None) -> _Functi
 
 
 def _full(shape: Any, fill_value: Any, dtype: Any = None) -> Any:
-    return wrap(creation.full_like(fill_value, fill_value, dtype, shape=shape).node, dense=True)
+    return allocated(
+        creation.full_like(fill_value, fill_value, dtype, shape=shape).node, dense=True
+    )
 
 
 def _filled(value: int) -> _Function:
@@ -102,6 +105,25 @@ def _diag(v: Any, k: int = 0) -> Any:
     return numpy.diag(arguments.array(v), k)
 
 
+class _Joining:
+    """``r_`` or ``c_``, which hide their items from NumPy's protocols."""
+
+    def __init__(self, plain: Any, join: _Function) -> None:
+        self._plain, self._join = plain, join
+
+    def __getitem__(self, key: Any) -> Any:
+        if active_trace.get() is None:
+            return self._plain[key]
+        items = key if isinstance(key, tuple) else (key,)
+        if not _is_traced(items):
+            return _writable(self._plain[key])
+        if any(isinstance(x, str | slice) for x in items):
+            raise TypeError("r_ and c_ cannot mix traced values with slices or directives")
+        items = tuple(x if is_weak(x) else lift(x) for x in items)
+        dtype = result_type(*items)
+        return self._join([numpy.atleast_1d(arguments.array(x).astype(dtype)) for x in items])
+
+
 _ZEROED: dict[_Function, _Function] = {numpy.empty: numpy.zeros, numpy.empty_like: numpy.zeros_like}
 
 zeros = _allocating(numpy.zeros, _filled(0))
@@ -121,3 +143,5 @@ copy = _allocating(numpy.copy, creation.copy)
 asarray = _allocating(numpy.asarray, _asarray)
 asanyarray = _allocating(numpy.asanyarray, _asarray)
 ascontiguousarray = _allocating(numpy.ascontiguousarray, _contiguous)
+r_ = _Joining(numpy.r_, numpy.concatenate)
+c_ = _Joining(numpy.c_, numpy.column_stack)

@@ -171,6 +171,22 @@ def test_arrays_and_their_kin():
     check_values(f, X)
 
 
+def test_views_and_allocations_without_axes():
+    def f(x):
+        y, total = x.copy(), np.zeros(())
+        item, view, squeezed, alias = y[0, 0], y[0, 0, ...], y[1:2, :1].squeeze(), total
+        y[0, 0] = 5
+        squeezed += 1
+        total += item
+        return y, item, view, alias, np.isscalar(item)
+
+    check_values(f, X)
+
+
+def test_joining_by_index():
+    check_values(lambda x: (np.r_[0, x[0].astype("f4"), [1.5]], np.c_[x[:, 0], x], np.r_[:3]), X)
+
+
 def test_a_captured_array_is_never_detached_from_its_writes():
     def f(x):
         np.asarray(X)[0] = x[1]

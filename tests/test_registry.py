@@ -1,6 +1,7 @@
 """What holds for everything that can be traced: it has a case, NumPy's signature and a listing."""
 
 import inspect
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +13,9 @@ from ccvnn.trace.functions import ufuncs
 from ccvnn.trace.registry import FUNCTIONS, METHODS, name_of
 from tests.cases import CASES
 from tests.traceable import page
+
+# The compiler makes copies, a symbolic length is a size, and last_order only guards custom rules.
+WITHOUT_A_SPELLING = {"copy", "size", "last_order"}
 
 
 class Noting(dict):
@@ -26,6 +30,13 @@ class Noting(dict):
         return super().__getitem__(key)
 
 
+def with_gradient(function, x, *others):
+    if x.dtype.kind != "f":
+        return function(x, *others)
+    value, pullback = ccvnn.vjp(lambda x: function(x, *others), x)
+    return function(x, *others), pullback(value)
+
+
 def test_everything_has_a_case(monkeypatch):
     read, ops = set(), set()
     for table in ("symbol.FUNCTIONS", "functions.ufuncs.FUNCTIONS"):
@@ -33,15 +44,11 @@ def test_everything_has_a_case(monkeypatch):
     monkeypatch.setattr("ccvnn.trace.symbol.METHODS", Noting(METHODS, read))
     monkeypatch.setattr(ufuncs, "UFUNCS", Noting(ufuncs.UFUNCS, read))
     for case in CASES:
-        graph = ccvnn.jit(case.function).graph(*case.arguments("float64"))
+        graph = ccvnn.jit(partial(with_gradient, case.function)).graph(*case.arguments("float64"))
         ops |= {node.op for node in postorder(graph.outputs)}
 
     assert {*FUNCTIONS, *METHODS, *ufuncs.UFUNCS} - read == set()
-    assert {op.name for op in Op.registry.values() if op not in ops} == MADE_BY_TRANSFORMS
-
-
-# These have no spelling in NumPy. The checks of the cases' derivatives run them.
-MADE_BY_TRANSFORMS = set()
+    assert {op.name for op in Op.registry.values() if op not in ops} <= WITHOUT_A_SPELLING
 
 
 def test_every_real_ufunc_can_be_traced():

@@ -53,7 +53,7 @@ def page():
         "Methods and attributes of arrays": {*METHODS, "shape", "dtype", "ndim", "size"}
         - {"getitem", "setitem"},
         "Made writable by `ccvnn.numpy`": [
-            name for name, f in vars(ccvnn.numpy).items() if name in np.__all__ and callable(f)
+            name for name in vars(ccvnn.numpy) if name in np.__all__ and name[0] != "_"
         ],
     }
     for function, implementation in FUNCTIONS.items():

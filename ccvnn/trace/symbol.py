@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import numbers
 import operator
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -267,8 +268,6 @@ class ArraySymbol(Symbol):
         return self._viewed(p.reshape(p.crop(self._node, window), shape), self._node)
 
     def view_as(self, node: Node) -> Symbol:
-        if not node.shape:
-            return wrap(node)
         view = self._viewed(node, self.node)
         reshapes = node.op is p.reshape and node is not self.node
         shares = self._memory.can_view(view._steps) if reshapes else True
@@ -278,7 +277,7 @@ class ArraySymbol(Symbol):
         node = read(self.node)
         view = ArraySymbol(node, self._memory, (*self._steps, Step(None, read, write)))
         view._version = self._memory.version
-        return view.as_item()
+        return view
 
     def twin(self, node: Node) -> Symbol:
         return ArraySymbol(node, self._memory.twin(node))
@@ -295,6 +294,8 @@ class ArraySymbol(Symbol):
         return self._operate(np.square, self) if squares else Symbol.__pow__(self, exponent)
 
     def __len__(self) -> int:
+        if not self.shape:
+            raise TypeError("len() of a 0-d array")
         return self.shape[0]
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray[Any, Any]:
@@ -310,11 +311,19 @@ class ArraySymbol(Symbol):
     __ilshift__, __irshift__ = _in_place(np.left_shift), _in_place(np.right_shift)
 
 
+numbers.Number.register(ScalarSymbol)  # which is what np.isscalar asks
+
+
+def allocated(node: Node, *, dense: bool) -> ArraySymbol:
+    """Return a symbol for a new array that can be written to even if it has no axes."""
+    return ArraySymbol(node, Memory(node, dense=dense or node.ndim <= 1))
+
+
 def wrap(node: Node, *, weak: bool = False, dense: bool = False) -> Symbol:
     """Return a symbol for a new array. `dense` says that NumPy's would be C-contiguous."""
     if not node.shape:
         return ScalarSymbol(node, weak=weak)
-    return ArraySymbol(node, Memory(node, dense=dense or node.ndim == 1))
+    return allocated(node, dense=dense)
 
 
 def argument(node: Node, *, weak: bool = False) -> Symbol:

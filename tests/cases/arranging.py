@@ -83,6 +83,7 @@ CASES = [
     case("traced integer index", lambda x, i: x[i, 1:] * x[i, i], real(4, 4), np.array(-2)),
     case("assign to columns", lambda x: assigned(x, np.s_[:, x[0] > 0], 3.0), real(3, 9)),
     case("ix_", lambda x, i: x[np.ix_(i[0], i[:, 1])], real(4, 4), INDICES),
+    case("unravel_index", lambda x: np.unravel_index(x.argmax(), x.shape), real(3, 4, 2)),
     case("subtract.at", subtracted_at, real(5), INDICES, real(3, 2)),
     case("fill in a loop", filled_in_a_loop, real(16)),
     *[

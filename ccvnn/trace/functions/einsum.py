@@ -35,7 +35,7 @@ def einsum(*operands: Any, out: Any = None, dtype: Any = None, optimize: Any = F
         return _contract_all(list(map(_without_repeats, nodes, inputs)), result)
 
     if len(symbols) == 1 and out is None and set(inputs[0]) == set(result):
-        return symbols[0].view_by(compute)  # as in NumPy, whatever the dtype
+        return symbols[0].view_by(compute).as_item()  # as in NumPy, whatever the dtype
     nodes = [node_of(x, common if dtype is None else dtype) for x in symbols]
     return exactly(in_single_precision(compute, *nodes), out)
 

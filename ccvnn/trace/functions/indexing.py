@@ -10,7 +10,7 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from ccvnn import primitives as p
 from ccvnn.graph import Node, Shape
-from ccvnn.trace.functions.arguments import at, deliver, exactly, in_single_precision
+from ccvnn.trace.functions.arguments import at, deliver, exactly, in_single_precision, shape_of
 from ccvnn.trace.registry import FUNCTIONS, implements
 from ccvnn.trace.symbol import ArraySymbol, Symbol, is_weak, lift, node_of, result_type, wrap
 
@@ -160,8 +160,10 @@ def _wrapped(index: Node, n: int) -> Node:
 @implements(method="getitem")
 def getitem(x: Symbol, key: Any) -> Symbol:
     selection = _select(x, key)
+    # With an ellipsis, even one element is a view.
+    has_ellipsis = any(each is Ellipsis for each in (key if isinstance(key, tuple) else [key]))
     if not selection.axes:
-        return selection.view.as_item()
+        return selection.view if has_ellipsis else selection.view.as_item()
 
     def read(view: Node) -> Node:
         table, indices, axis, _, shape = _table(selection, view)
@@ -170,7 +172,8 @@ def getitem(x: Symbol, key: Any) -> Symbol:
     if any(index.shape for index in selection.indices):
         return wrap(read(selection.view.node))
     # Traced integers give a view, as plain ones do.
-    return selection.view.view_by(read, functools.partial(_assigned, selection))
+    view = selection.view.view_by(read, functools.partial(_assigned, selection))
+    return view if has_ellipsis else view.as_item()
 
 
 def _values(value: Any, shape: Shape, dtype: np.dtype[Any]) -> Node:
@@ -310,3 +313,12 @@ def ix_(*args: Any) -> tuple[Any, ...]:
         raise ValueError("ix_ needs vectors of indices")
     axes = range(len(args))
     return tuple(lift(lines[i]).reshape([-1 if j == i else 1 for j in axes]) for i in axes)
+
+
+@implements(np.unravel_index)
+def unravel_index(indices: Any, shape: Any) -> tuple[Any, ...]:
+    flat, shape = _integers(indices), shape_of(shape)
+    inside = ((flat >= 0) & (flat < math.prod(shape))).node
+    message = f"an index is out of bounds for an array of shape {shape}"
+    flat = wrap(p.where(p.ensure(inside, ValueError, message), flat.node, 0))
+    return tuple(flat // math.prod(shape[i + 1 :]) % n for i, n in enumerate(shape))

@@ -143,7 +143,7 @@ def cov(m: Any, y: Any = None, rowvar: bool = True, bias: bool = False, ddof: An
         x = np.concatenate([x, at_least(y, 2) if at_least(y, 2).shape[0] == 1 else variables(y)])
     x = x - x.mean(1, keepdims=True)
     freedom = _count(x, 1, False, True) - (int(not bias) if ddof is None else ddof)
-    return (x @ x.T * (1 / np.maximum(freedom, 0))).squeeze()
+    return (x @ x.T * (1 / np.maximum(freedom, 0))).squeeze()[()]
 
 
 @implements(np.corrcoef)

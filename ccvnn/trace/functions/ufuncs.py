@@ -47,7 +47,7 @@ def _mantissa(x: Node) -> Node:
 # Each takes nodes that already have the dtypes of the ufunc's loop. A tuple has one per result.
 UFUNCS: dict[np.ufunc, Any] = {
     **{
-        op.reference: op
+        vars(np)[op.name]: op
         for op in p.Elementwise.registry.values()
         if isinstance(vars(op).get("reference"), np.ufunc) and op.reference is vars(np).get(op.name)
     },
@@ -106,7 +106,9 @@ def apply_ufunc(ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> A
         a, b = map(array, inputs)
         return call(ufunc, a.reshape(a.shape + (1,) * b.ndim), b, **options)
     if (ufunc, method) not in FUNCTIONS:
-        raise untraceable((ufunc, method))
+        return on_known_values(
+            getattr(ufunc, method), untraceable((ufunc, method)), inputs, options
+        )
     return FUNCTIONS[ufunc, method](*inputs, **options)
 
 
