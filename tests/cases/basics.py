@@ -3,9 +3,19 @@
 import numpy as np
 
 from ccvnn import primitives as p
+from ccvnn.primitives.windows import Slide, unfold
+from ccvnn.trace import Symbol, wrap
 from tests.cases.table import INDICES, added_at, assigned, case, positive, primitive, real
 
 NOT_KERNELS = ("float16", "int8", "bool")  # a bare primitive promotes nothing
+
+
+def triples(x):
+    """Every other window of three, whose gradient is a fold."""
+    if isinstance(x, Symbol):
+        return wrap(unfold(x.node, 1, [Slide(3, 2, 1)]))
+    return np.lib.stride_tricks.sliding_window_view(x, 3, 1)[:, ::2]
+
 
 CASES = [
     *[
@@ -13,6 +23,8 @@ CASES = [
         for f in (np.negative, np.positive, np.square, np.abs, np.sign, np.exp, np.sin, np.cos)
     ],
     case("tanh", np.tanh, real(65)),
+    case("softplus", primitive(p.softplus), real(33), skips=NOT_KERNELS),
+    case("unfold", triples, real(2, 9)),
     case("log", np.log, positive(31)),
     case("sqrt", np.sqrt, positive(33)),
     case("relu", primitive(p.relu), real(33), skips=NOT_KERNELS),
