@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from ccvnn.compiler.arrays import Storage, flat, with_axes
+from ccvnn.compiler.commit import write_in_place
 from ccvnn.compiler.emit import Emitter
 from ccvnn.compiler.layout import Layouts, base_of, dense_strides
 from ccvnn.compiler.program import Array, HostCall, Instruction, Program, Region, Space, Target
@@ -34,6 +35,7 @@ def lower(
                     program.steps.append(_host_call(task, storage))
                 else:
                     Emitter(_untiled(program), storage, shared).emit(task)
+                    _untiled(program).cycles += task.cycles
             continue
         emitter = Emitter(plan_region(group, target, shared), storage, shared)
         for task in group.tasks:
@@ -45,8 +47,11 @@ def lower(
             _stream(program, _combine(task, partial, storage, emitter.region.parts))
 
     program.commit = len(program.steps)
-    for i, node in zip(updates, graph.outputs[len(returned) :], strict=True):
-        old, new = storage.whole(graph.inputs[i]), storage.whole(node)
+    pairs = [
+        (storage.whole(graph.inputs[i]), storage.whole(node))
+        for i, node in zip(updates, graph.outputs[len(returned) :], strict=True)
+    ]
+    for old, new in write_in_place(program, pairs):
         if new.strides == dense_strides(new.shape, new.dtype.itemsize):
             _stream(program, [Instruction("map", "copy", (flat(old), flat(new)))])
         else:

@@ -21,7 +21,7 @@ def compile_graph(
     """Compile a graph for inputs with the given strides.
 
     The graph's last outputs are not returned, but overwrite the inputs that `updates` lists,
-    which are C-contiguous. That happens last, so a call that fails leaves them alone.
+    which are C-contiguous. That happens after anything that can fail, so it is all or nothing.
     """
     graph = finalize(graph)
     graph, layouts = lay_out(graph, strides)

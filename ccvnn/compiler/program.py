@@ -88,6 +88,7 @@ class Region:
     tile: int = 1
     parts: int = 1
     rows_in_lanes: bool = False
+    cycles: float = 0  # the cost model's estimate
     instructions: list[Instruction] = field(default_factory=list)
 
 

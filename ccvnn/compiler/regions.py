@@ -42,7 +42,8 @@ def group_into_regions(tasks: list[Task]) -> list[Group]:
                 leader[find(task)] = find(producer)
 
     groups: dict[object, Group] = defaultdict(Group)
-    for task in sorted(tasks, key=level.__getitem__):
+    # Within a level, checks come before the regions that might overwrite parameters.
+    for task in sorted(tasks, key=lambda task: (level[task], task.row is not None)):
         if task.row is None:
             groups[level[task]].tasks.append(task)
         else:

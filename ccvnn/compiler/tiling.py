@@ -59,7 +59,7 @@ def plan_region(group: Group, target: Target, shared: set[Node]) -> Region:
     if tiles <= parts and in_lanes:
         granule = lanes
     size = min(rows, _round_up(-(-rows // tiles), granule))
-    return Region(rows, size, min(parts, -(-rows // size)), in_lanes)
+    return Region(rows, size, min(parts, -(-rows // size)), in_lanes, cycles)
 
 
 def _matrix_rows(task: Task) -> int:

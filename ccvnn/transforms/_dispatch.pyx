@@ -16,7 +16,7 @@ from ccvnn.graph import Spec
 from ccvnn.trace import Argument, active_trace, begin_operation
 from ccvnn.trace.captures import is_generator
 from ccvnn.trace.symbol import Symbol, as_array, checked_dtype
-from ccvnn.trace.tree import flatten
+from ccvnn.trace.tree import flatten, map_leaves
 from ccvnn.trace.user_code import locate
 
 cnp.import_array()
@@ -108,6 +108,10 @@ cdef made_ready(leaf):
     return np.require(array, checked_dtype(array.dtype), "A")
 
 
+def copied(leaf):
+    return np.array(leaf) if hasattr(leaf, "__array__") else leaf
+
+
 cdef number(value):
     cdef int code = (cnp.NPY_DOUBLE if type(value) is float
                      else cnp.NPY_INT64 if type(value) is int else cnp.NPY_BOOL)
@@ -128,7 +132,7 @@ cdef class Compiled:
     cdef readonly object recording, target
     cdef readonly Executable executable
     cdef Guards guards
-    cdef list draws, variables, weak
+    cdef list draws, variables, updated, weak
     cdef tuple structure, called_with
     cdef bytes layout
 
@@ -137,7 +141,20 @@ cdef class Compiled:
         self.recording, self.executable, self.target = recording, executable, target
         self.guards, self.draws, self.weak = recording.guards, recording.draws, recording.weak
         self.variables = [variable.array for variable in recording.variables]
+        first = len(recording.graph.inputs) - len(self.variables)
+        self.updated = [self.variables[i - first] for i in recording.updates]
         self.structure = recording.structure
+
+    cdef bint overwrites(self, Arguments arguments) noexcept:
+        """Say whether an argument looks into a variable, which might change while it is read."""
+        cdef cnp.ndarray array, variable
+        for array in arguments.arrays:
+            if cnp.PyArray_BASE(array):
+                for variable in self.updated:
+                    if (0 <= cnp.PyArray_BYTES(array) - cnp.PyArray_BYTES(variable)
+                            < <Py_ssize_t>cnp.PyArray_NBYTES(variable)):
+                        return True
+        return False
 
     cpdef list inputs(self, Arguments arguments):
         """Return the graph's inputs for one call, making its random draws."""
@@ -183,6 +200,9 @@ cdef class Dispatcher:
             compiled = self.find(arguments, args, kwargs)
         except OnModelNode as found:
             return found.args[0].__array_function__(self, (), args, kwargs)
+        if compiled.updated and compiled.overwrites(arguments):
+            args, kwargs = map_leaves(copied, (args, kwargs))
+            return self(*args, **kwargs)
         return compiled.run(compiled.inputs(arguments))
 
     def _look_up(self, tuple args, dict kwargs):

@@ -1,5 +1,6 @@
 # Element-wise loops. Along the inner loop the result is dense, and each input is dense or
-# repeats one value; `staged_kernel` brings other layouts to that. No result overlaps an input.
+# repeats one value; `staged_kernel` brings other layouts to that. A result overlaps no
+# input, except that a sum's may be exactly one of them.
 #
 # Everything here is inlined into the kernel that names the function, once for each pattern of
 # repeated inputs, so every loop that the C compiler sees has constant steps.
