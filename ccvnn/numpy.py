@@ -57,8 +57,9 @@ def _writable(value: Any) -> Any:
 def _allocating(function: _Function, traced: _Function | None = None) -> _Function:
     """Wrap one of NumPy's functions. `traced` replaces it where an argument holds symbols."""
 
-    @functools.wraps(function, assigned=("__name__", "__qualname__", "__doc__"), updated=())
+    @functools.wraps(function, assigned=("__name__", "__qualname__"), updated=())
     def allocate(*args: Any, **kwargs: Any) -> Any:
+        """As in NumPy, but inside a trace the result can take traced values."""
         if active_trace.get() is None:
             return function(*args, **kwargs)
         begin_operation()
