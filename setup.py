@@ -26,7 +26,7 @@ FLAGS = {
     "_baseline": KERNEL_FLAGS,
     "_avx2": KERNEL_FLAGS + AVX2,
     "_avx512": KERNEL_FLAGS + AVX512,
-    "_palettes": KERNEL_FLAGS,
+    "_palettes": [*KERNEL_FLAGS, "-funroll-loops"],
     "_rowwise": KERNEL_FLAGS,
 }
 LEFT_OUT = () if platform.machine().lower() in ("x86_64", "amd64") else ("_avx2", "_avx512")

@@ -22,6 +22,7 @@ NEW_FILE_SETTINGS = (
     # Besides giving space back, this keeps a map of pages, by which a slice is found without
     # reading the pages before it.
     "PRAGMA auto_vacuum = FULL",
+    "PRAGMA cache_size = -2000",  # in KB; SQLite had reckoned it in pages of the default size
 )
 
 

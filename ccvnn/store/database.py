@@ -213,9 +213,7 @@ class Database:
             raise ValueError(f"the store of {self.label} is closed")
         if write and not self.writable:
             raise io.UnsupportedOperation(f"{self.label} is open to read; mode 'a' allows writing")
-        with self._translating():
-            ended = self._depth and not self.connection.in_transaction
-        if ended:
+        if self._depth and not self.connection.in_transaction:
             raise RuntimeError(
                 f"the transaction on {self.label} ended before its block did: SQLite rolled it back"
                 " after an error, or the connection's owner ended it"

@@ -28,10 +28,10 @@ def identify(path: Path) -> str:
     a file this way only after SQLite has refused it.
     """
     size = path.stat().st_size
+    if not size:
+        return f"{path} is empty: its download, or the first save to it, has not finished"
     with path.open("rb") as file:
         head = file.read(512)
-    if not head:
-        return f"{path} is empty: its download, or the first save to it, did not finish"
     if SQLITE.startswith(head[: len(SQLITE)]):
         page_size = int.from_bytes(head[16:18])
         whole = (65536 if page_size == 1 else page_size) * int.from_bytes(head[28:32])

@@ -229,7 +229,7 @@ for n in range(int(sys.argv[2]), 10**9):
 
 
 def test_a_killed_save_leaves_the_old_or_the_new(path):
-    rng, journals = np.random.default_rng(0), 0
+    rng, journals = np.random.default_rng(KILLS), 0
     for kill in range(KILLS):
         with python(SAVE_FOR_EVER, path, 1000 * kill) as child:
             saved = child.stdout.readline()

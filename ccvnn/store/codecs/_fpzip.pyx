@@ -1,7 +1,6 @@
 """A decoder for fpzip 1.3 streams that never reads outside them.
 
 A range coder carries, for each value, how far it lies from a prediction made of its neighbours.
-docs/file-format.md gives the format.
 """
 
 from cython cimport floating

@@ -19,6 +19,10 @@ cdef inline void look_up(const uint8_t* packed, int bits, const element* palette
                          element* out, Py_ssize_t count) noexcept nogil:
     cdef Py_ssize_t i = 0, k, left = (count * bits + 7) // 8
     cdef uint64_t word, mask = (1 << bits) - 1
+    if bits == 8:
+        for k in range(count):
+            out[k] = palette[packed[k]]
+        return
     while left >= 8:
         memcpy(&word, packed, 8)
         word = swap_bytes(word)

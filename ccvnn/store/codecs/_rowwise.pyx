@@ -4,6 +4,8 @@ from libc.math cimport fabs, frexp, ldexp, trunc
 from libc.stdint cimport int8_t, int32_t, uint8_t, uint16_t, uint32_t
 from libc.string cimport memcpy
 
+cdef float LEAST_NORMAL = 2.0**-14  # in float16
+
 
 cdef inline int32_t bits_of(float x) noexcept nogil:
     cdef int32_t bits
@@ -18,7 +20,7 @@ cdef inline uint16_t cut_to_half(float x) noexcept nogil:
     memcpy(&magnitude, &size, 4)
     # Adding 2**-14 gives every subnormal the same exponent. Ours are multiples of 2**-24, so the
     # sum is exact.
-    cdef int32_t subnormal = bits_of(magnitude + <float>6.103515625e-05) - (1 << 23)
+    cdef int32_t subnormal = bits_of(magnitude + LEAST_NORMAL) - (1 << 23)
     cdef int32_t half = ((subnormal if size < 113 << 23 else size) - (112 << 23)) >> 13
     half = min(half, <int32_t>0x7C00) | (size > 0x7F800000) << 9
     return <uint16_t>(half | (bits >> 16 & 0x8000))
@@ -31,10 +33,18 @@ def scale_to_16_bits(const int8_t[:, ::1] integers, const float[::1] scales, bin
     cdef const int8_t* q
     cdef uint16_t* y
     cdef float scale
+    cdef int32_t bits
     with nogil:
         for row in range(out.shape[0]):
             q, y, scale = &integers[row, 0], &out[row, 0], scales[row]
-            if half:
+            if half and LEAST_NORMAL <= fabs(scale) < 512:
+                # The usual row, with no subnormal or infinite product. Scaled down, a product
+                # has float16's exponent already.
+                scale *= <float>ldexp(1, -112)
+                for i in range(width):
+                    bits = bits_of(q[i] * scale)
+                    y[i] = <uint16_t>(bits >> 13 & 0x7FFF | bits >> 16 & 0x8000)
+            elif half:
                 for i in range(width):
                     y[i] = cut_to_half(q[i] * scale)
             else:
