@@ -18,6 +18,14 @@ from ccvnn.store.identify import identify
 Source = str | os.PathLike[str] | sqlite3.Connection
 
 
+class _ThisThread(threading.local):
+    def __init__(self) -> None:
+        self.transactions: list[Database] = []
+
+
+_this_thread = _ThisThread()
+
+
 class Database:
     """A connection, ours or the caller's. Nothing is left changed on the caller's."""
 
@@ -135,6 +143,12 @@ class Database:
             try:
                 return self.run(sql)
             except TimeoutError:
+                others = (each for each in _this_thread.transactions if each is not self)
+                if any(map(self.is_same_file, others)):
+                    raise TimeoutError(
+                        f"{self.label} is locked by a transaction of this same thread, so waiting"
+                        " cannot help. Use the store that began it."
+                    ) from None
                 if time.monotonic() >= deadline:
                     raise
                 time.sleep(0.001)
@@ -191,6 +205,7 @@ class Database:
             if write and not outermost:
                 self.run("SAVEPOINT ccvnn")
             self._depth += 1
+            (held := _this_thread.transactions).append(self)
             try:
                 if outermost:
                     self._begin(write)
@@ -207,6 +222,7 @@ class Database:
                 raise
             finally:
                 self._depth -= 1
+                held.remove(self)
 
     def _check_usable(self, write: bool) -> None:
         if self._closed:

@@ -152,12 +152,20 @@ def test_transactions_nest(path):
     with ccvnn.Store(path, "a") as store:
         with store.transaction():
             store.update(x=1, y=2)
+            assert ccvnn.load(path) == {}
             with pytest.raises(KeyboardInterrupt):
                 fail(store)
-            assert ccvnn.load(path) == {}
         with pytest.raises(KeyboardInterrupt):
             fail(store)
     assert ccvnn.load(path) == {"x": 1, "y": 2}
+
+
+def test_a_thread_does_not_wait_for_itself(path):
+    with ccvnn.Store(path, "a") as store, store.transaction():
+        store["x"] = np.ones(10**6)  # more than SQLite keeps in memory
+        for mode in "ra":
+            with pytest.raises(TimeoutError, match="same thread"):
+                ccvnn.Store(path, mode, timeout=5)
 
 
 def test_the_callers_connection_is_left_as_it_was(connection):
