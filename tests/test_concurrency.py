@@ -121,7 +121,7 @@ def test_bad_thread_counts():
 @pytest.mark.kernels
 def test_a_large_product_borrows_blas_and_restores_its_threads(threads):
     rng = np.random.default_rng(0)
-    a, b = (rng.standard_normal(shape, "float32") for shape in [(2000, 600), (2000, 600)])
+    a, b = (rng.standard_normal(shape, "float32") for shape in [(3072, 520), (3072, 520)])
     before = threadpoolctl.threadpool_info()
     f = ccvnn.jit(lambda a, b, c: a @ b.T + c)
     assert f._look_up((a, b, a[:, 0]), {})[0].executable.uses_blas
