@@ -12,14 +12,16 @@ DEBUG = bool(os.environ.get("CCVNN_DEBUG"))
 
 # Loops over maths vectorise once errno and traps are out of the way. Never add -ffast-math.
 KERNEL_FLAGS = [
-    "-O3",
     "-fno-math-errno",
     "-fno-trapping-math",
     "-fno-wrapv",
     "-fno-strict-aliasing",
     "-ffp-contract=fast",
-    "-DCYTHON_INLINE=inline __attribute__((always_inline))",
 ]
+# Forced inlining is what specialises the loops. Under sanitizers it would take minutes to compile.
+KERNEL_FLAGS += (
+    ["-O1"] if DEBUG else ["-O3", "-DCYTHON_INLINE=inline __attribute__((always_inline))"]
+)
 AVX2 = ["-mavx2", "-mfma"]
 AVX512 = [*AVX2, "-mavx512f", "-mavx512dq", "-mavx512bw", "-mavx512vl", "-mprefer-vector-width=512"]
 FLAGS = {

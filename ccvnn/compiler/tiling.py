@@ -95,6 +95,8 @@ def _lanes_are_faster(group: Group, crossing: set[Node], lanes: int) -> bool:
         assert task.row is not None
         if task.extents[task.row] != group.rows:
             return False
+        if _is_one_loop(task):
+            continue
         if task.form == "contract":
             if task.row in task.result and all(task.row in x.axes for x in task.operands[:2]):
                 return False  # a matrix for each row
@@ -105,7 +107,7 @@ def _lanes_are_faster(group: Group, crossing: set[Node], lanes: int) -> bool:
                 crossed += min(
                     0.7 * task.cycles, waste + 0.1 * task.cycles + group.rows * width / 4
                 )
-        elif not _is_one_loop(task):
+        else:
             width = next(n for n in reversed(task.extents) if n > 1)
             natural += math.prod(task.extents) / width * (SHORT_LOOP + width % 8)
     for node in crossing:
@@ -118,6 +120,6 @@ def _is_one_loop(task: Task) -> bool:
     """Say whether a task's loops merge into one, because its operands all walk in step."""
     steps = math.prod(task.extents)
     arrays = [task.node, *[x.node for x in task.operands]]
-    return task.form in ("map", "reduce") and all(
+    return task.form in ("map", "reduce", "contract") and all(
         node.size == 1 or (node.size == steps and not is_view(node)) for node in arrays
     )

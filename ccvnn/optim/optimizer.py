@@ -135,16 +135,24 @@ class Optimizer:
         """Return the new weight, then the new slots. `step` counts from 1."""
         raise NotImplementedError
 
-    def update(self, gradients: Gradients, members: Members, weight: Any = 1) -> None:
-        """Trace one step. `weight` is how much it counts among those that accumulate."""
+    def update(
+        self, gradients: Gradients, members: Members, weight: Any, check: Callable[[list[Any]], Any]
+    ) -> Any:
+        """Trace one step. `weight` is how much it counts among those that accumulate.
+
+        `check` gets the clipped gradients, and gives a traced True that the step waits for and
+        returns.
+        """
         gradients, due = {v: g.astype(_wide(g)) for v, g in gradients.items()}, None
         if self.accumulate > 1:
             gradients, due = self._accumulated(gradients, weight)
         shares: dict[Optimizer, Gradients] = {}
         for optimizer, share in self._deal(gradients, members, Optimizer._adjusted):
             shares.setdefault(optimizer, {}).update(share)
+        after = check([gradient for share in shares.values() for gradient in share.values()])
         for optimizer, share in shares.items():
-            optimizer._move(share, due)
+            optimizer._move(share, due, after)
+        return after
 
     def _deal(
         self,
@@ -198,11 +206,12 @@ class Optimizer:
             slots |= {name: _zeros(parameter) for name in self.slots if name not in slots}
         return [self._memory[parameter] for parameter in parameters]
 
-    def _move(self, gradients: Gradients, due: Any) -> None:
+    def _move(self, gradients: Gradients, due: Any, after: Any) -> None:
         def write(variable: Variable, value: Any) -> None:
             variable.write(value if due is None else np.where(due, value, variable.read()))
 
-        rate, memories = _number(self._rate), self._memories(gradients)
+        rate = wrap(np.where(after, self._rate.read(), 0).node, weak=True)
+        memories = self._memories(gradients)
         if self.schedule is not None:
             factor = lift(self.schedule(_number(self._steps))).astype(np.float64)
             rate = rate * wrap(factor.reshape(()).node, weak=True)

@@ -18,6 +18,11 @@ def _fraction(value: float, what: str) -> float:
     return float(value)
 
 
+def _epsilon(value: float) -> float:
+    require(0 < value < np.inf, f"eps keeps 0 / 0 away, so it must be positive, not {value}")
+    return float(value)
+
+
 def _size(value: float, what: str) -> float:
     require(0 <= value < np.inf, f"{what} must be finite and not negative, not {value}")
     return float(value)
@@ -90,7 +95,7 @@ class RMSProp(Optimizer):
     ) -> None:
         super().__init__(learning_rate, **options)
         self.alpha, self.momentum = _fraction(alpha, "alpha"), _fraction(momentum, "momentum")
-        self.eps, self.weight_decay = _size(eps, "eps"), _size(weight_decay, "weight_decay")
+        self.eps, self.weight_decay = _epsilon(eps), _size(weight_decay, "weight_decay")
 
     @property
     def slots(self) -> tuple[str, ...]:  # type: ignore[override]
@@ -130,7 +135,7 @@ class Adam(Optimizer):
         super().__init__(learning_rate, **options)
         self.beta1, self.beta2 = _fraction(beta1, "beta1"), _fraction(beta2, "beta2")
         decay = self._default_decay if weight_decay is None else weight_decay
-        self.eps, self.weight_decay = _size(eps, "eps"), _size(decay, "weight_decay")
+        self.eps, self.weight_decay = _epsilon(eps), _size(decay, "weight_decay")
         self.amsgrad = amsgrad
 
     @property

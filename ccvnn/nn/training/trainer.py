@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import json
 from collections.abc import Callable, Iterable, Sequence
 from fnmatch import fnmatchcase
@@ -47,12 +48,20 @@ class _Step(Jitted):
         return compiled
 
 
+def _ensure_finite(loss: Any, arrays: Sequence[Any]) -> Any:
+    """Return a traced True, or make the call raise. A dot product sees any NaN in one pass."""
+    widened = [x.astype(np.promote_types(x.dtype, np.float32)).node for x in arrays]
+    squares = [wrap(p.contract(x, range(x.ndim), x, range(x.ndim), ())) for x in widened]
+    message = "the loss or an update is not finite; the parameters are as before this step"
+    return wrap(p.ensure((sum(squares, abs(loss)) < np.inf).node, FloatingPointError, message))
+
+
 class Trainer:
     """Trains models on any loss.
 
     ``trainer.step(*batch)`` calls ``loss_fn(*batch)``, which may call and differentiate the models,
     moves their trainable parameters, and returns the loss from before the move. The whole step is
-    one compiled program. If the loss or a new parameter is not finite it raises FloatingPointError,
+    one compiled program. If the loss or a gradient's norm is not finite it raises FloatingPointError,
     and nothing changes.
 
     Parameters
@@ -119,16 +128,17 @@ class Trainer:
         (value,) = section.outputs
         if value not in section._depends:
             raise ValueError("the loss has no gradient by any trainable parameter of the models")
-        gradients = map(wrap, section.pull([p.constant(1, value.dtype)]))
+        gradients = [wrap(node) for node in section.pull([p.constant(1, value.dtype)])]
         weight = self.batch_weight(*batch, **options) if self.batch_weight else 1
-        self.optimizer.update(dict(zip(variables, gradients, strict=True)), self._members, weight)
 
-        # A sum is the cheapest way to see a NaN or an infinity anywhere.
-        moved = [v.read() for v in variables]
-        total = sum(np.sum(x, dtype=np.promote_types(x.dtype, np.float32)) for x in moved)
-        message = "the loss or an update is not finite; the parameters are as before this step"
-        finite = p.ensure((abs(wrap(value) + total) < np.inf).node, FloatingPointError, message)
-        loss = wrap(p.where(finite, value, 0))
+        # Checking before the move lets it be made in place. A gradient with a finite square cannot
+        # overflow a parameter, unless that is a float16.
+        check = functools.partial(_ensure_finite, wrap(value))
+        by_variable = dict(zip(variables, gradients, strict=True))
+        finite = self.optimizer.update(by_variable, self._members, weight, check)
+        if narrow := [v.read() for v in variables if v.array.dtype == np.float16]:
+            finite = check(narrow) & finite
+        loss = np.where(finite, wrap(value), 0)
         return (loss, result[1]) if self.has_aux else loss
 
     def _named(self) -> Iterable[tuple[Layer, str | None]]:
