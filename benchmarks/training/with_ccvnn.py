@@ -58,8 +58,9 @@ BLOCKS = SimpleNamespace(
 
 
 def classifier(problem):
+    forward = problem.forward
     model = nn.Command(
-        lambda x, *params: problem.forward(BLOCKS, params, x),
+        lambda x, *params: forward(BLOCKS, params, x),
         [nn.IN, *map(nn.Trainable, problem.params)],
     )
     trainer = nn.Trainer(model, lambda x, y: nn.losses.cross_entropy(model(x), y), optim.Adam(RATE))

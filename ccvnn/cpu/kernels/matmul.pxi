@@ -213,6 +213,11 @@ cdef void inner_product(vector* kind, const Product* p) noexcept nogil:
         inner_rows(kind, p, i, 1)
 
 
+cdef inline bint suits_packing(const Product* p, Py_ssize_t lanes) noexcept nogil:
+    """Say whether enough rows would share a packed panel, and enough of its lanes be in use."""
+    return p.m >= 2 * lanes and 4 * ((lanes - p.n % lanes) % lanes) < p.n
+
+
 cdef inline bint suits_blas(const Matrix* x, Py_ssize_t rows, Py_ssize_t columns,
                             Py_ssize_t size) noexcept nogil:
     return ((x.column == size and x.row >= columns * size)
@@ -260,7 +265,7 @@ cdef inline void product(vector* kind, const Block* block, char** data, bint fre
             and suits_blas(&p.a, p.m, p.k, size) and suits_blas(&p.b, p.k, p.n, size)):
         blas_product(kind, block, &p)
     elif (p.a.column == size and p.b.row == size and (p.b.column != size or p.n == 1)
-            and p.k * 2 >= lanes(kind) and min(p.m, p.n) < 3 * lanes(kind)):
+            and p.k * 2 >= lanes(kind) and not suits_packing(&p, lanes(kind))):
         inner_product(kind, &p)
     else:
         outer_product(kind, &p)

@@ -61,8 +61,8 @@ class Trainer:
 
     ``trainer.step(*batch)`` calls ``loss_fn(*batch)``, which may call and differentiate the models,
     moves their trainable parameters, and returns the loss from before the move. The whole step is
-    one compiled program. If the loss or a gradient's norm is not finite it raises FloatingPointError,
-    and nothing changes.
+    one compiled program. If the loss or a gradient's norm is not finite it raises
+    FloatingPointError, and nothing changes.
 
     Parameters
     ----------
