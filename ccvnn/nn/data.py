@@ -1,8 +1,7 @@
 """Users' data as arrays, and as batches."""
 
 import itertools
-import operator
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,11 +9,13 @@ from numpy.typing import NDArray
 
 from ccvnn.graph import Spec
 from ccvnn.trace import located_errors
+from ccvnn.trace.checks import require
 from ccvnn.trace.symbol import as_array, checked_dtype
 
 GATHERED_BYTES = 1 << 19  # shuffled rows are fetched this much at a time, and stay in cache
 
 Array = NDArray[Any]
+Columns = dict[tuple[str, int], list[Any]]  # data frames' column names, by role and position
 
 
 def to_array(x: Any) -> Array:
@@ -28,6 +29,11 @@ def to_array(x: Any) -> Array:
                 x = x.astype(np.float64) if x.dtype == object else x
             except (TypeError, ValueError) as error:
                 raise ValueError(f"every column must hold only numbers: {error}") from None
+        elif isinstance(x, Mapping | Iterator):
+            raise TypeError(
+                f"expected an array or a data frame, not a {type(x).__name__}. Several go in a "
+                "tuple, in the model's order"
+            )
         elif hasattr(x, "toarray"):
             raise TypeError("a sparse matrix must be made dense first, or batch by batch")
         array = x if type(x) is np.ndarray else as_array(x)
@@ -49,6 +55,30 @@ def several(x: Any, count: int) -> tuple[Any, ...]:
     return tuple(x) if listed or isinstance(x, tuple) else (x,)
 
 
+def check_columns(known: Columns, inputs: Iterable[Any], targets: Iterable[Any] = ()) -> None:
+    """Refuse a data frame that disagrees with the first in its place, and note any first ones.
+
+    Targets may have new names, since a model may go on to learn something else.
+    """
+    for role, arrays in (("input", inputs), ("target", targets)):
+        for i, each in enumerate(arrays):
+            if given := list(getattr(each, "columns", ())):
+                first = known.setdefault((role, i), given)
+                if given != first and (role == "input" or set(given) == set(first)):
+                    require(
+                        False,
+                        f"the {role} columns were {first} at first, but are now {given}. Select "
+                        "those, or pass an array to go by position",
+                    )
+
+
+def inputs_of(columns: Columns | None, inputs: tuple[Any, ...]) -> tuple[Array, ...]:
+    """Return the arrays for a model that was fitted on these columns."""
+    if columns:
+        check_columns(dict(columns), inputs)
+    return tuple(map(to_array, inputs))
+
+
 class Batch(NamedTuple):
     """Rows of the inputs and the targets, and perhaps their weights."""
 
@@ -67,11 +97,13 @@ class Batch(NamedTuple):
         return range(len(self.inputs), len(self.inputs) + len(self.targets))
 
 
-def batch_of(counts: tuple[int, int], x: Any, y: Any, weights: Any = None) -> Batch:
+def batch_of(
+    counts: tuple[int, int], columns: Columns, x: Any, y: Any, weights: Any = None
+) -> Batch:
     """Check some data, for a model that has these numbers of inputs and outputs."""
-    inputs, targets = (
-        tuple(map(to_array, several(*pair))) for pair in zip((x, y), counts, strict=True)
-    )
+    given = several(x, counts[0]), several(y, counts[1])
+    check_columns(columns, *given)
+    inputs, targets = (tuple(map(to_array, each)) for each in given)
     batch = Batch(inputs, targets, None if weights is None else to_array(weights))
     with located_errors():
         if {each.shape[:1] for each in batch.arrays} in ({()}, {(0,)}) or any(
@@ -93,8 +125,8 @@ class Arrays:
     """Data that is all at hand, in memory or mapped."""
 
     def __init__(self, whole: Batch, batch_size: int) -> None:
-        if operator.index(batch_size) < 1:
-            raise ValueError(f"batch_size must be at least 1, not {batch_size}")
+        if not isinstance(batch_size, int | np.integer) or batch_size < 1:
+            raise ValueError(f"batch_size must be at least 1, and whole, not {batch_size!r}")
         if whole.weights is not None:
             if not whole.weights.any():
                 raise ValueError("the sample weights are all zero")
@@ -124,7 +156,7 @@ class Arrays:
 class Stream:
     """The user's own batches: an iterable, or a function that returns one for each pass."""
 
-    def __init__(self, source: Any, counts: tuple[int, int], passes: int) -> None:
+    def __init__(self, source: Any, checked: Callable[..., Batch], passes: int) -> None:
         if hasattr(source, "shape") or not (callable(source) or np.iterable(source)):
             raise TypeError("without y, x must be an iterable of (x, y) batches")
         if passes > 1 and isinstance(source, Iterator):
@@ -132,7 +164,7 @@ class Stream:
                 "an iterator of batches lasts for one epoch. Pass a list, or a function that "
                 "returns a new iterator"
             )
-        self._source, self._counts = source, counts
+        self._source, self._checked = source, checked
         self._begun: Iterator[Item] | None = None
 
     def example(self) -> list[Array]:
@@ -153,7 +185,7 @@ class Stream:
         for item in items:
             if not isinstance(item, tuple | list) or len(item) not in (2, 3):
                 raise TypeError(f"a batch is (x, y) or (x, y, weights), not {item!r:.60}")
-            batch = batch_of(self._counts, *item)
+            batch = self._checked(*item)
             yield batch.layout, batch.arrays
         if batch is None:
             raise ValueError("the iterable gave no batches")

@@ -86,7 +86,7 @@ class Layer(_topology.Part):
     _held: tuple[Layer, ...] = ()
     _calls: tuple[Layer, ...] = ()
     _specs: tuple[Spec, ...] | None = None
-    _columns: list[Any] | None = None
+    _columns: data.Columns | None = None
     _hook: Hook | None = None
     _original: Any = None
     _BUILT: ClassVar = frozenset(["_parameters", "_states", "_counter", "_held", "_calls"])
@@ -124,7 +124,7 @@ class Layer(_topology.Part):
                 if node := [each for each in nodes[:8] if hasattr(type(each), "is_model_node")]:
                     require(training is None, "the mode is chosen when a model runs, not on nodes")
                     return node[0].wire(self, nodes)
-                inputs = inputs if active_trace.get() else tuple(map(data.to_array, inputs))
+                inputs = inputs if active_trace.get() else data.inputs_of(self._columns, inputs)
                 break
         if active_trace.get():
             return running.call(self, inputs, training)

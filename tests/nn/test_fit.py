@@ -75,10 +75,45 @@ def test_a_frame_must_keep_its_columns():
     frame, model = pd.DataFrame(X, columns=list("abc")), nn.Dense(1)
     model.fit(frame, Y)
     np.testing.assert_array_equal(model.predict(frame), model.predict(X))
-    with pytest.raises(ValueError, match="fitted on the columns"):
+    with pytest.raises(ValueError, match="input columns were"):
         model.predict(frame[list("cba")])
     with pytest.raises(ValueError, match="only numbers"):
         model.predict(frame.assign(a="text"))
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda model, good, bad: model.fit(good, X, validation_data=(bad, X)),
+        lambda model, good, bad: model.fit(good, X, validation_data=[(bad, X)]),
+        lambda model, good, bad: model.fit(X, good, validation_data=(X, bad)),
+        lambda model, good, bad: model.fit([(good, X), (bad, X)]),
+        lambda model, good, bad: (model.fit([(good, X)]), model.predict(bad)),
+        lambda model, good, bad: (model.fit(good, X), model(bad)),
+        lambda model, good, bad: (model.fit(good, X), model.evaluate([(bad, X)])),
+        lambda model, good, bad: (model.fit(X, good), model.evaluate(X, bad)),
+    ],
+)
+def test_reordered_columns_are_refused_everywhere(use):
+    frame = pd.DataFrame(X, columns=list("abc"))
+    use(nn.Dense(3), frame, frame)
+    with pytest.raises(ValueError, match=r"\['a', 'b', 'c'\] at first, but are now \['c'"):
+        use(nn.Dense(3), frame, frame[list("cba")])
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"validation_data": 0.2}, "validation_data is"),
+        ({"validation_data": X}, "validation_data is"),
+        ({"epochs": 1e2}, "epochs .* whole"),
+        ({"batch_size": 37 / 2}, "batch_size .* whole"),
+        ({"sample_weight": {0: 1, 1: 2}}, "not a dict"),
+    ],
+)
+def test_a_bad_option_is_named(options, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        nn.Dense(1).fit(X, Y, **options)
 
 
 @pytest.mark.parametrize("loss", ["mse", lambda out, y: (out[:, 0] - y) ** 2])

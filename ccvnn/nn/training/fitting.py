@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-import operator
+import functools
 import sys
 import threading
 from collections.abc import Callable, Iterable, Sequence
@@ -24,6 +24,7 @@ from ccvnn.transforms.compiled import Jitted
 if TYPE_CHECKING:
     from ccvnn.nn.layer import Layer
 
+Reader = Callable[..., data.Batch]  # checks x, y and perhaps weights
 _ADVICE = "look for NaN in the data, or lower the learning rate"
 
 
@@ -84,10 +85,11 @@ def fit(
         Each epoch's mean loss and metrics, over its rows as they were trained on.
     """
     with located_errors(), contextlib.ExitStack() as cleanup:
-        if operator.index(epochs) < 0:
-            raise ValueError(f"epochs cannot be negative: {epochs}")
-        source = _source(model, x, y, sample_weight, batch_size, 32, epochs)
-        validation = _validation(model, validation_data, batch_size, epochs)
+        if not isinstance(epochs, int | np.integer) or epochs < 0:
+            raise ValueError(f"epochs cannot be negative, and must be whole, unlike {epochs!r}")
+        read = _reader(model, columns := dict(model._columns or {}))
+        source = _source(read, x, y, sample_weight, batch_size, 32, epochs)
+        validation = _validation(read, validation_data, batch_size, epochs)
         measures, hooks = scoring.resolve(loss, metrics), _in_order(callbacks)
         scorer, trainer = _trainer(model, measures, Adam() if optimizer is None else optimizer)
         scorer.reset()
@@ -119,7 +121,8 @@ def fit(
             except FloatingPointError as error:
                 error.add_note(f"  in epoch {progress.epoch + 1}: {_ADVICE}")
                 raise
-            model._columns = model._columns or (None if y is None else _columns(model, x))
+            if columns:
+                model._columns = columns
             if validation is not None:
                 tested = _score(*_tester(model, measures), validation.batches())
                 scores |= {f"val_{name}": value for name, value in tested.items()}
@@ -146,24 +149,24 @@ def evaluate(
     The arguments are as for `fit`, but batches have 1,024 rows by default.
     """
     with located_errors():
-        source = _source(model, x, y, sample_weight, batch_size, 1024, 1)
+        read = _reader(model, dict(model._columns or {}))
+        source = _source(read, x, y, sample_weight, batch_size, 1024, 1)
         scores = _score(*_tester(model, scoring.resolve(loss, metrics or ())), source.batches())
     return scores["loss"] if metrics is None else scores
 
 
 def predict(model: Layer, x: Any, batch_size: int | None = None) -> Any:
-    """Return the outputs in test mode, for `x` as `fit` takes it.
+    """Return the outputs in test mode, for an array or a data frame, or a tuple of them.
 
     With `batch_size`, the rows go through that many at a time, which bounds the memory used.
     """
     if type(x) is np.ndarray and batch_size is None:
         return model._test(x)
     with located_errors():
-        _check_columns(model, x)
-        inputs = tuple(map(data.to_array, data.several(x, _counts(model)[0])))
+        inputs = data.inputs_of(model._columns, data.several(x, _counts(model)[0]))
         if batch_size is None or not len(inputs[0]):
             return model._test(*inputs)
-        whole = data.batch_of((len(inputs), 0), inputs, ())
+        whole = data.batch_of((len(inputs), 0), {}, inputs, ())
         parts = [model._test(*arrays) for _, arrays in data.Arrays(whole, batch_size).batches()]
     if isinstance(parts[0], tuple):
         return tuple(map(np.concatenate, zip(*parts, strict=True)))
@@ -175,49 +178,38 @@ def _counts(model: Layer) -> tuple[int, int]:
     return len(getattr(model, "_inputs", ())), model.output_count
 
 
-def _columns(model: Layer, x: Any) -> list[Any] | None:
-    names = [list(getattr(each, "columns", ())) for each in data.several(x, _counts(model)[0])]
-    return names if any(names) else None
-
-
-def _check_columns(model: Layer, x: Any) -> None:
-    for given, known in zip(_columns(model, x) or (), model._columns or (), strict=False):
-        if given and known and given != known:
-            raise ValueError(
-                f"the model was fitted on the columns {known}, not {given}. Select those, or pass "
-                "an array to go by position"
-            )
+def _reader(model: Layer, columns: data.Columns) -> Reader:
+    return functools.partial(data.batch_of, _counts(model), columns)
 
 
 def _source(
-    model: Layer, x: Any, y: Any, weights: Any, batch_size: int | None, default: int, passes: int
+    read: Reader, x: Any, y: Any, weights: Any, batch_size: int | None, default: int, passes: int
 ) -> data.Arrays | data.Stream:
     if y is None:
         if weights is not None or batch_size is not None:
             raise ValueError("batch_size and sample_weight are for arrays x and y, not for batches")
-        return data.Stream(x, _counts(model), passes)
-    _check_columns(model, x)
-    whole = data.batch_of(_counts(model), x, y, weights)
-    return data.Arrays(whole, default if batch_size is None else batch_size)
+        return data.Stream(x, read, passes)
+    return data.Arrays(read(x, y, weights), default if batch_size is None else batch_size)
 
 
 def _validation(
-    model: Layer, given: Any, batch_size: int | None, epochs: int
+    read: Reader, given: Any, batch_size: int | None, epochs: int
 ) -> data.Arrays | data.Stream | None:
     if given is None:
         return None
     listed = isinstance(given, list) and any(hasattr(each, "shape") for each in given)
-    if not (listed or isinstance(given, tuple)):
-        return _source(model, given, None, None, None, 0, epochs)
-    if len(given) not in (2, 3):
-        raise ValueError("validation_data is (x, y), (x, y, weights) or an iterable of batches")
-    x, y, weights = (*given, None)[:3]
-    return _source(model, x, y, weights, None, max(batch_size or 0, 256), epochs)
+    if listed or isinstance(given, tuple):
+        if len(given) in (2, 3):
+            x, y, weights = (*given, None)[:3]
+            return _source(read, x, y, weights, None, max(batch_size or 0, 256), epochs)
+    elif not hasattr(given, "shape") and (callable(given) or np.iterable(given)):
+        return data.Stream(given, read, epochs)
+    raise ValueError("validation_data is (x, y), (x, y, weights) or an iterable of batches")
 
 
-def _in_order(callbacks: Iterable[Any]) -> list[Any]:
+def _in_order(callbacks: Any) -> list[Any]:
     """Return the callbacks with checkpoints last, so that those save what the others did."""
-    for each in (callbacks := list(callbacks)):
+    for each in (callbacks := list(callbacks) if isinstance(callbacks, Iterable) else [callbacks]):
         if isinstance(each, type) or not (isinstance(each, Callback) or callable(each)):
             raise TypeError(f"a callback is an instance of nn.Callback or a function, not {each!r}")
     return sorted(callbacks, key=lambda each: isinstance(each, Checkpoint))
