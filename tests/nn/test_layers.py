@@ -186,3 +186,26 @@ def test_random_streams_look_independent():
     assert stats.kstest(normal, "norm").pvalue > 1e-3
     for a, b in [(u, v), *[(u[:-lag], u[lag:]) for lag in (1, 2, 3, 64, 100, 1024, 65536)]]:
         assert stats.chisquare(np.histogram2d(a, b, 16)[0].ravel()).pvalue > 1e-4
+
+
+@pytest.mark.parametrize(
+    "layer",
+    [
+        *(kind() for kind in (nn.LeakyReLU, nn.GELU, nn.Swish, nn.Softplus, nn.Tanh, nn.Sine)),
+        *(nn.Sigmoid(), nn.Softmax(), nn.MaxPool2D(2), nn.AvgPool2D(3)),
+        nn.Upsample2D(3, "linear"),
+    ],
+    ids=repr,
+)
+def test_an_image_of_bytes_is_not_computed_in_half_precision(layer):
+    image = np.random.default_rng(0).integers(256, size=(2, 3, 3, 2), dtype=np.uint8)
+    np.testing.assert_array_equal(layer(image), layer(image.astype(np.float32)), strict=True)
+    model = nn.Sequential([layer, nn.Dense(1)]).build(image)
+    assert model.parameters()["t-0-0"].dtype == np.float32
+
+
+def test_an_empty_batch_does_not_spoil_running_statistics():
+    layer = nn.BatchNorm().build(np.ones((2, 3)))
+    with pytest.raises(ValueError, match="empty batch"):
+        layer(np.ones((0, 3)), training=True)
+    np.testing.assert_array_equal(layer.states()["r-0-1"], 1)

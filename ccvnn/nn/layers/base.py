@@ -65,6 +65,11 @@ def uniform(
     return rng.uniform(-bound, bound, shape).astype(dtype, copy=False)
 
 
+def as_real(x: Any) -> Any:
+    """Return integers as float32 or wider. NumPy would make float16 of an image's bytes."""
+    return x if x.dtype.kind == "f" else x.astype(np.promote_types(x.dtype, np.float32))
+
+
 def whole(value: Any, what: str, least: int = 1) -> int:
     """Return a setting that must be a whole number."""
     if not (isinstance(value, int | np.integer) and value >= least):

@@ -98,8 +98,7 @@ class Attention(Weighted):
     def forward(
         self, q: Any, k: Any, v: Any, mask: Any = None, *, weight: Any = None, bias: Any = None
     ) -> Any:
-        if self.dtype is not None:
-            q, k, v = (x.astype(self.dtype) for x in (q, k, v))
+        q, k, v = (x.astype(self._dtype_for(x)) for x in (q, k, v))
         y = ops.attention(q, k, v, scale=self.scale, mask=mask, causal=self.causal)
         if weight is not None:
             y = y.reshape(*y.shape[:2], y.shape[2] * y.shape[3]) @ weight.T

@@ -91,6 +91,8 @@ class BatchNorm(Normalization):
     def _standardize(self, x: Any, *, training: bool, mean: Any, variance: Any) -> Any:
         if not training:
             return self._over_root(x - mean, variance)
+        if not x.size:
+            raise ValueError(f"{self!r} cannot train on an empty batch, of shape {x.shape}")
         axes = tuple(range(x.ndim - 1))
         batch_mean = np.mean(x, axes)
         x = x - batch_mean

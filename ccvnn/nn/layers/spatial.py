@@ -11,7 +11,15 @@ import numpy as np
 
 from ccvnn import ops
 from ccvnn.nn.layer import Layer, Options
-from ccvnn.nn.layers.base import Builtin, TensorOptions, Weighted, as_flag, only_input, whole
+from ccvnn.nn.layers.base import (
+    Builtin,
+    TensorOptions,
+    Weighted,
+    as_flag,
+    as_real,
+    only_input,
+    whole,
+)
 from ccvnn.trace.checks import require
 
 Sizes = int | Sequence[int]
@@ -131,7 +139,7 @@ class Pooling(Builtin):
     def forward(self, x: Any) -> Any:
         _check_rank(self, x, self.rank)
         pool = ops.avg_pool if self._averages else ops.max_pool
-        return pool(x, self.size, stride=self.stride, padding=self.padding)
+        return pool(as_real(x), self.size, stride=self.stride, padding=self.padding)
 
 
 class Upsampling(Builtin):
@@ -171,11 +179,11 @@ class Upsampling(Builtin):
         centres = (np.arange(new) + 0.5) * old / max(new, 1)
         if self.mode == "nearest":
             return np.take(x, centres.astype(np.int64), axis)
-        positions = np.clip(centres - 0.5, 0, old - 1)
+        x, positions = as_real(x), np.clip(centres - 0.5, 0, old - 1)
         below, above = (
             np.take(x, f(positions).astype(np.int64), axis) for f in (np.floor, np.ceil)
         )
-        share = (positions % 1).astype(np.result_type(x.dtype, np.float16))
+        share = (positions % 1).astype(x.dtype)
         share = share.reshape(-1, *[1] * (x.ndim - axis - 1))
         return (1 - share) * below + share * above
 

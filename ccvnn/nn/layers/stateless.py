@@ -9,7 +9,7 @@ import numpy as np
 
 from ccvnn import ops
 from ccvnn.nn.layer import Options
-from ccvnn.nn.layers.base import Builtin, as_flag
+from ccvnn.nn.layers.base import Builtin, as_flag, as_real
 from ccvnn.nn.random import Stream
 from ccvnn.trace.checks import require
 
@@ -29,7 +29,7 @@ class LeakyReLU(Builtin):
         self.slope = float(slope)
 
     def forward(self, x: Any) -> Any:
-        return ops.leaky_relu(x, slope=self.slope)
+        return ops.leaky_relu(as_real(x), slope=self.slope)
 
 
 class GELU(Builtin):
@@ -40,49 +40,49 @@ class GELU(Builtin):
         self.approximate = as_flag(approximate)
 
     def forward(self, x: Any) -> Any:
-        return ops.gelu(x, approximate=self.approximate)
+        return ops.gelu(as_real(x), approximate=self.approximate)
 
 
 class Swish(Builtin):
     """``x * sigmoid(x)``."""
 
     def forward(self, x: Any) -> Any:
-        return ops.swish(x)
+        return ops.swish(as_real(x))
 
 
 class Softplus(Builtin):
     """``log(1 + exp(x))``."""
 
     def forward(self, x: Any) -> Any:
-        return ops.softplus(x)
+        return ops.softplus(as_real(x))
 
 
 class Tanh(Builtin):
     """``tanh(x)``."""
 
     def forward(self, x: Any) -> Any:
-        return np.tanh(x)
+        return np.tanh(as_real(x))
 
 
 class Sine(Builtin):
     """``sin(x)``."""
 
     def forward(self, x: Any) -> Any:
-        return np.sin(x)
+        return np.sin(as_real(x))
 
 
 class Sigmoid(Builtin):
     """``1 / (1 + exp(-x))``."""
 
     def forward(self, x: Any) -> Any:
-        return ops.sigmoid(x)
+        return ops.sigmoid(as_real(x))
 
 
 class Softmax(Builtin):
     """``exp(x) / sum(exp(x))`` over the last axis."""
 
     def forward(self, x: Any) -> Any:
-        return ops.softmax(x)
+        return ops.softmax(as_real(x))
 
 
 class Flatten(Builtin):
