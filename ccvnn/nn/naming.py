@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 Match = str | Callable[[str], Any] | None
 Select = Literal["weight", "bias"] | None
 Rename = Mapping[str, str] | Callable[[str], str | None] | None
+Listed = dict[tuple[int, Select], list[Variable]]  # parameters, by their model's id and a selector
 _POSITIONS = {"weight": 0, "bias": 1}
 
 

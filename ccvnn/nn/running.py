@@ -35,6 +35,7 @@ class Run:
         self.values: Mapping[Variable, Symbol] = {}  # parameters that the caller has replaced
         self._rng = rng
         self._created: list[Layer] = []
+        self._listed: naming.Listed = {}
         self._applied: Counter[int] = Counter()
         self._calls: list[Layer] = []  # made so far by the `forward` that is running
 
@@ -63,7 +64,7 @@ class Run:
 
     def _outputs(self, layer: Layer, inputs: Values) -> Values:
         if layer._owner is not None:
-            return tuple(map(self.read, layer._referred()))  # type: ignore[attr-defined]
+            return tuple(map(self.read, layer._referred(self._listed)))  # type: ignore[attr-defined]
         return self._forward(layer, inputs, self._states(layer, inputs))
 
     def _states(self, layer: Layer, inputs: Values) -> dict[str, Variable]:
@@ -122,6 +123,7 @@ class Build(Run):
         super().__init__(True, rng)
         self._known: dict[Any, Values] = {}  # the outputs of our own layers, by settings and inputs
         self._waiting: list[Layer] = []
+        self._ready: dict[int, bool] = {}  # whether an owner was built when this pass first asked
 
     def through(self, root: Layer, specs: Sequence[Spec]) -> Values:
         """Return the outputs' specs. A build that fails leaves no tensors behind."""
@@ -129,6 +131,7 @@ class Build(Run):
             while True:  # again, if a reference came before its parameter
                 created, self._waiting = len(self._created), []
                 self._applied.clear()
+                self._ready.clear()
                 outputs = _topology.run(root, tuple(specs), self)
                 if not self._waiting:
                     return outputs
@@ -157,8 +160,10 @@ class Build(Run):
         if None in inputs:
             return WAITING
         if layer._owner is not None:
-            if naming.is_built(layer._owner):
-                return tuple(v.spec for v in layer._referred())  # type: ignore[attr-defined]
+            if id(layer._owner) not in self._ready:
+                self._ready[id(layer._owner)] = naming.is_built(layer._owner)
+            if self._ready[id(layer._owner)]:
+                return tuple(v.spec for v in layer._referred(self._listed))  # type: ignore[attr-defined]
             self._waiting.append(layer)
             return WAITING
         states, settings = self._states(layer, inputs), layer._settings()

@@ -132,8 +132,12 @@ class Reference(Layer):
             self._index = None if index is None else operator.index(index)
         self._owner, self._select = owner, select
 
-    def _referred(self) -> list[Variable]:
-        found = list(naming.variables(self._owner, "t-", select=self._select).values())
+    def _referred(self, listed: naming.Listed | None = None) -> list[Variable]:
+        """Return the parameters. `listed` spares many references a walk each through one owner."""
+        listed, key = {} if listed is None else listed, (id(self._owner), self._select)
+        if key not in listed:
+            listed[key] = list(naming.variables(self._owner, "t-", select=self._select).values())
+        found = listed[key]
         if not -len(found) <= (self._index or 0) < len(found):
             raise IndexError(
                 f"{self._owner!r} has {len(found)} such parameters, so none at {self._index or 0}"

@@ -255,3 +255,16 @@ def test_choosing_parameters():
     assert list(model.parameters("t-a-*")) == ["t-a-0-0", "t-a-0-1"]
     assert list(model.parameters(select="bias")) == ["t-a-0-1", "t-1-1"]
     assert list(model.parameters(lambda key: "a" not in key, select="weight")) == ["t-0-0", "t-1-0"]
+
+
+def test_many_references_do_not_each_walk_through_their_owner(monkeypatch):
+    walk, walks = nn.naming.entries, []
+    monkeypatch.setattr(nn.naming, "entries", lambda root: walks.append(root) or walk(root))
+    x, stack = nn.Input(), nn.Sequential([nn.Dense(3, bias=False) for _ in range(20)])
+    h, data = stack(x), np.ones((1, 3))
+    for i in range(20):
+        h = h @ stack.param(i)
+    result = nn.Model(x, h).build(data, rng=0)(data)
+    assert len(walks) < 5
+    expected = np.linalg.multi_dot([stack(data), *stack.parameters().values()])
+    np.testing.assert_allclose(result, expected)
