@@ -6,15 +6,16 @@ import os
 import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 import ccvnn
-from ccvnn.nn import naming
+from ccvnn.nn import _topology, naming
 from ccvnn.nn.naming import Rename
-from ccvnn.trace import located_errors
+from ccvnn.trace import Variable, located_errors
 from ccvnn.trace.symbol import as_array
 
 if TYPE_CHECKING:
@@ -48,12 +49,30 @@ def rows(model: Layer, name: str | None) -> Arrays:
 
 
 def write(path: Any, arrays: Callable[[], Arrays], codec: str | None = None) -> None:
-    """Write arrays in one transaction. No file is made unless they can be listed."""
+    """Write arrays in one transaction. No file is made unless they and the codec are known."""
     with located_errors():
         listed = arrays()
+        ccvnn.store.codecs.chain(codec)
     with opened(path, "a") as store:
         for row, array in listed.items():
             store.write(row, array, codec=codec, device=0)
+
+
+def check_writable(path: Any) -> None:
+    """Raise now what a later `write` would, without making a file."""
+    if isinstance(path, str | os.PathLike) and not os.path.exists(path):
+        with located_errors():
+            ccvnn.store.connecting.check_access(Path(path).absolute(), write=True)
+    else:
+        write(path, dict)
+
+
+def _converted(value: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
+    with np.errstate(over="raise"):
+        result = value.astype(dtype, copy=False)
+    if dtype.kind in "iu" and not np.array_equal(result, value):  # integers wrap silently
+        raise FloatingPointError
+    return result
 
 
 def fitted(
@@ -82,8 +101,7 @@ def fitted(
             faults.append(f"{name} is {value.dtype}, not {target.dtype}")
         else:
             try:
-                with np.errstate(over="raise"):
-                    values[key] = value.reshape(target.shape).astype(target.dtype, copy=False)
+                values[key] = _converted(value.reshape(target.shape), target.dtype)
             except FloatingPointError:
                 faults.append(f"{name} has values too large for {target.dtype}")
     if faults:
@@ -129,11 +147,17 @@ def load(
     return assign(targets, values)
 
 
+def _tensors_of(source: Any) -> dict[str, Variable]:
+    if not isinstance(source, _topology.Part):
+        raise TypeError(f"expected another model, not {source!r:.60}; for a file, use load")
+    return naming.variables(source)  # type: ignore[arg-type]
+
+
 def copy_from(model: Layer, source: Any, allow_missing: bool, rename: Rename) -> list[str]:
     """See `Layer.copy_from`."""
     with located_errors():
         if not isinstance(source, Mapping):
-            source = {key: variable.array for key, variable in naming.variables(source).items()}
+            source = {key: variable.array for key, variable in _tensors_of(source).items()}
         targets, names = _names(model, rename)
         values = fitted(targets, names, source, "the source", allow_missing=allow_missing)
     # Copies first, since a renaming within one model may swap two tensors.
@@ -143,7 +167,7 @@ def copy_from(model: Layer, source: Any, allow_missing: bool, rename: Rename) ->
 def share_from(model: Layer, source: Layer, allow_missing: bool, rename: Rename) -> list[str]:
     """See `Layer.share_from`."""
     with located_errors():
-        theirs, (targets, names) = naming.variables(source), _names(model, rename)
+        theirs, (targets, names) = _tensors_of(source), _names(model, rename)
         arrays = {key: variable.array for key, variable in theirs.items()}
         found = fitted(targets, names, arrays, "the source", allow_missing=allow_missing)
         for key in found:

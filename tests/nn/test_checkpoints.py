@@ -111,3 +111,26 @@ def test_copying_and_sharing_between_models():
     assert len(copied.copy_from({"t-0-1": np.ones(4)}, allow_missing=True)) == 7
     with pytest.raises(ValueError, match="cannot share"):
         sharing.share_from(source.copy().build(X.astype(float)))
+
+
+def test_a_checkpoint_that_cannot_be_saved_is_refused_before_training(tmp_path):
+    (tmp_path / "notes.txt").write_text("mine")
+    x, epochs = np.ones((4, 2)), []
+    for path in (tmp_path / "absent" / "run.ckpt", tmp_path / "notes.txt", tmp_path):
+        with pytest.raises((OSError, ValueError), match=tmp_path.name):
+            nn.Dense(2).fit(x, x, epochs=9, callbacks=[epochs.append, nn.Checkpoint(path, every=9)])
+    nn.Dense(2).fit(x, x, epochs=0, callbacks=nn.Checkpoint(tmp_path / "run.ckpt"))
+    with pytest.raises(ValueError, match="unknown"):
+        nn.Dense(2).build(x).save(tmp_path / "run.ckpt", codec="q9")
+    assert not epochs
+    assert [each.name for each in tmp_path.iterdir()] == ["notes.txt"]
+
+
+def test_an_integer_state_is_not_wrapped_to_fit():
+    layer = nn.Command(np.add, [nn.IN, nn.State(np.int8(0))]).build(np.ones(1))
+    layer.copy_from({"r-0-0": np.int64(100)})
+    with pytest.raises(ValueError, match="too large for int8"):
+        layer.copy_from({"r-0-0": np.int64(300)})
+    assert layer.states() == {"r-0-0": 100}
+    with pytest.raises(TypeError, match="for a file, use load"):
+        layer.copy_from("model.ckpt")

@@ -160,6 +160,7 @@ class ReduceOnPlateau(Monitor):
         mode: Mode = None,
     ) -> None:
         super().__init__(monitor, mode, min_delta)
+        require(0 < factor < 1, f"factor must be between 0 and 1, not {factor}")
         self.factor, self.patience = factor, _positive(patience, "patience")
 
     def on_epoch_end(self, progress: Progress) -> None:
@@ -189,6 +190,9 @@ class Checkpoint(Monitor):
         unused = every != 1 if best_only else monitor or mode
         require(not unused, "a Checkpoint takes either `every`, or best_only and `monitor`")
         self.path, self.every, self.best_only = path, _positive(every, "every"), best_only
+
+    def on_train_begin(self, progress: Progress) -> None:
+        checkpoints.check_writable(self.path)
 
     def on_epoch_end(self, progress: Progress) -> None:
         if self.best_only:
