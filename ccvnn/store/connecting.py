@@ -29,7 +29,7 @@ NEW_FILE_SETTINGS = (
 def connect(path: Path, options: str) -> sqlite3.Connection:
     connection = sqlite3.connect(
         f"{path.as_uri()}?{options}",
-        PATIENCE,
+        timeout=PATIENCE,
         uri=True,
         isolation_level=None,
         check_same_thread=False,
