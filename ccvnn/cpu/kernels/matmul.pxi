@@ -215,7 +215,7 @@ cdef void inner_product(vector* kind, const Product* p) noexcept nogil:
 
 cdef inline bint suits_packing(const Product* p, Py_ssize_t lanes) noexcept nogil:
     """Say whether enough rows would share a packed panel, and enough of its lanes be in use."""
-    return p.m >= 2 * lanes and 4 * ((lanes - p.n % lanes) % lanes) < p.n
+    return p.m >= 2 * lanes and 3 * ((lanes - p.n % lanes) % lanes) < p.n
 
 
 cdef inline bint suits_blas(const Matrix* x, Py_ssize_t rows, Py_ssize_t columns,
