@@ -1,12 +1,16 @@
 """A compiled function never answers from a value that has since changed."""
 
 import collections
+import contextvars
 import cProfile
 import dataclasses
 import functools
+import importlib
+import itertools
 import random
 import sys
 import types
+import weakref
 
 import numpy as np
 import pytest
@@ -144,6 +148,86 @@ def test_an_array_inside_a_scipy_object():
     check(lambda x: x * spline(3.0), lambda: spline.c.__imul__(2))
 
 
+def test_cached_helpers():
+    @functools.cache
+    def settings():
+        return {"k": np.ones(2)}
+
+    check(lambda x: x * settings()["k"], lambda: settings()["k"].fill(2), settings.cache_clear)
+
+
+def tries(config):
+    try:
+        return config.k
+    except AttributeError:
+        return 1
+
+
+@pytest.mark.parametrize("read", [tries, lambda c: getattr(c, "k", 1), lambda c: len(vars(c))])
+@pytest.mark.parametrize("make", [types.SimpleNamespace, lambda: types.ModuleType("config")])
+def test_an_attribute_that_appears(make, read):
+    config = make()
+    check(lambda x: x * read(config), lambda: setattr(config, "k", 5))
+
+
+def test_indirect_holders():
+    table, plain, variable = {"k": 2}, Plain(), contextvars.ContextVar("k", default=1)
+    proxy, reference = types.MappingProxyType(table), weakref.ref(plain)
+    masked = np.ma.array([1.0, 3], mask=[0, 0])
+    check(
+        lambda x: x * proxy["k"] * reference().k * variable.get() * masked.mean(),
+        lambda: table.update(k=3),
+        lambda: setattr(plain, "k", 3),
+        lambda: variable.set(2),
+        lambda: masked.__setitem__(0, np.ma.masked),
+    )
+
+
+def test_a_data_frame():
+    frame = pytest.importorskip("pandas").DataFrame({"a": [1.0, 2], "b": [0.0, 0]})
+    check(
+        lambda x: x * frame["a"].to_numpy(),
+        lambda: frame.__setitem__("a", [5.0, 6]),
+        lambda: frame.loc.__setitem__((0, "a"), 9.0),
+    )
+
+
+def test_a_relative_import(tmp_path, monkeypatch):
+    (tmp_path / "lab").mkdir()
+    (tmp_path / "lab/config.py").write_text("K = 2")
+    (tmp_path / "lab/model.py").write_text("def f(x):\n from .config import K\n return x * K")
+    monkeypatch.syspath_prepend(tmp_path)
+    function = importlib.import_module("lab.model").f
+    check(function, lambda: setattr(sys.modules["lab.config"], "K", 3))
+
+
+def test_state_that_would_freeze_is_refused():
+    clock, velocity, numbers = types.SimpleNamespace(t=0), np.zeros(2), itertools.count()
+
+    def ticks(x):
+        clock.t += 1
+        return x * clock.t
+
+    def accelerates(x):
+        velocity[:] = velocity + 1
+        return x + velocity
+
+    for function in (ticks, accelerates, lambda x: x * next(numbers)):
+        with pytest.raises(TypeError, match="changes a value that it captured"):
+            ccvnn.jit(function)(X)
+
+
+def test_a_value_that_is_set_up_on_first_use_is_allowed():
+    holder = types.SimpleNamespace(k=None)
+
+    def f(x):
+        if holder.k is None:
+            holder.k = np.ones(2)
+        return x * holder.k
+
+    check(f, lambda: holder.k.fill(3))
+
+
 def test_what_is_not_used_is_not_guarded():
     traces, state = [], {"k": 2.0, "step": 0, "data": np.zeros(10)}
     holder = types.SimpleNamespace(state=state, log=[])
@@ -203,6 +287,7 @@ def test_a_gradient_passes_through_a_draw():
 
 
 GENERATOR = np.random.default_rng(0)
+cached_generator = functools.cache(lambda: np.random.default_rng(0))
 
 
 @pytest.mark.parametrize(
@@ -214,6 +299,7 @@ GENERATOR = np.random.default_rng(0)
         GENERATOR.normal,
         lambda: np.random.default_rng().normal(),
         random.Random(0).random,
+        lambda: cached_generator().random(),
     ],
 )
 def test_frozen_randomness_is_refused(draw):

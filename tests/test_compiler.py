@@ -79,6 +79,10 @@ def test_dead_code_and_views_cost_nothing():
     assert kernels(*program_of(f, np.ones((300, 40))).regions) == {"sin": 1}
 
 
+def test_an_empty_array_has_no_tiles():
+    assert ccvnn.jit(lambda a: np.cumsum(a, 1))(np.ones((3, 0))).shape == (3, 0)
+
+
 def test_coupling_the_rows_ends_a_region():
     program = program_of(lambda x: np.tanh(y := np.exp(x)) - y.mean(), np.ones(100_000))
     assert [region.rows for region in program.regions if region.rows > 1] == [100_000] * 2

@@ -90,18 +90,26 @@ def test_idle_workers_sleep():
     assert run_script(script) == ["S", "S"]
 
 
-def test_ctrl_c_stops_a_call_and_leaves_the_library_usable():
-    script = """
-        import ccvnn
-        f = ccvnn.jit(lambda x: np.sin(x[:, None] * x).sum())
-        endless = np.linspace(0, 1, 2_000_000)  # an hour's work
+@pytest.mark.parametrize(
+    "body",
+    [
+        "np.sin(x[:, None] * x).sum()",
+        "functools.reduce(lambda x, _: np.cumsum(x)[::-1], range(8000), x).sum()",
+    ],
+    ids=["tiled", "untiled"],
+)
+def test_ctrl_c_stops_a_call_and_leaves_the_library_usable(body):
+    script = f"""
+        import ccvnn, functools
+        f = ccvnn.jit(lambda x: {body})
+        endless = np.zeros(8_000_000)  # far longer than the script is waited for
         f.explain(endless)
         threading.Timer(0.2, os.kill, (os.getpid(), signal.SIGINT)).start()
         signal.signal(signal.SIGINT, signal.default_int_handler)
         try:
             f(endless)
         except KeyboardInterrupt:
-            print("stopped", f(np.zeros(3000)))
+            print("stopped", ccvnn.ops.sin(endless).sum())
     """
     assert run_script(script) == ["stopped", "0.0"]
 

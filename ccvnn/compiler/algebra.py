@@ -78,6 +78,17 @@ def merge_transposes(node: Node) -> Node | None:
     return None
 
 
+@simplify.rule(p.crop)
+def merge_crops(node: Node) -> Node | None:
+    """crop(crop(x)) -> crop(x)"""
+    (x,), (window,) = node.inputs, node.params
+    if x.op is not p.crop:
+        return None
+    pairs = zip(x.params[0], window, strict=True)
+    spans = [p.Span(a.start + a.step * b.start, a.step * b.step, b.length) for a, b in pairs]
+    return p.crop(x.inputs[0], tuple(spans))
+
+
 @simplify.rule(p.contract)
 def absorb_transposes(node: Node) -> Node | None:
     """contract(transpose(a), b) -> contract(a, b), so that a's gradient is laid out as a is"""

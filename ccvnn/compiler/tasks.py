@@ -71,7 +71,7 @@ def _task(node: Node, producers: dict[Node, Task], target: Target) -> Task:
         Operand(x, axes, producers.get(base_of(x)))
         for x, axes in zip(node.inputs, loops.inputs, strict=True)
     ]
-    steps = math.prod(loops.extents)
+    steps = math.prod(loops.extents) if node.size else 0
     divisible = [i for i, n in enumerate(loops.extents) if steps and n > 1 and i not in loops.whole]
     itemsize = max(node.dtype.itemsize, node.inputs[0].dtype.itemsize)
     cycles = op.cost * max(steps, node.size) * itemsize / target.vector_bytes

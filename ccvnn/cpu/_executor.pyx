@@ -31,6 +31,7 @@ cdef extern from "Python.h":
 cnp.import_array()
 
 cdef double SECONDS_BETWEEN_POLLS = 0.05
+cdef double STEPS_BETWEEN_CLOCKS = 250_000
 cdef Py_ssize_t LARGEST_KEPT_ARENA = 256 << 20
 
 # Arenas that no call is using. All programs share them, so memory follows the largest need.
@@ -46,10 +47,12 @@ cdef struct Job:
     char** bases
     Tiling* tiling
     bint interruptible
-    double next_poll
     int state
     int faulty  # the instruction, and what its kernel returned
     Py_ssize_t fault
+    char gap[64]  # the rest changes often, so it stays off the cache line that workers read
+    double steps  # that the caller has taken since it last looked at the clock
+    double next_poll
 
 
 cdef Py_ssize_t run_loops(const Code* code, int level, char** start, bint fresh) noexcept nogil:
@@ -75,6 +78,7 @@ cdef inline void run_tile(Job* job, const Code* codes, const Py_ssize_t* positio
     cdef const Address* address
     cdef Py_ssize_t fault
     cdef int i, k
+    cdef double steps = job.steps if position[BY_THREAD] == 0 else 0
     for i in range(job.tiling.count):
         code = &codes[i]
         for k in range(code.block.operands):
@@ -86,9 +90,17 @@ cdef inline void run_tile(Job* job, const Code* codes, const Py_ssize_t* positio
             if replace(&job.state, RUNNING, FAULTED):
                 job.faulty, job.fault = i, fault
             return
+        if position[BY_THREAD] == 0 and job.interruptible:
+            steps += code.steps
+            if steps > STEPS_BETWEEN_CLOCKS:
+                steps = 0
+                if poll_signals(job):
+                    return
+    if position[BY_THREAD] == 0:
+        job.steps = steps
 
 
-cdef void poll_signals(Job* job) noexcept nogil:
+cdef bint poll_signals(Job* job) noexcept nogil:
     """Run Python's signal handlers now and then. One that raises leaves its exception set."""
     cdef double time = now()
     if job.next_poll and time > job.next_poll:
@@ -97,6 +109,7 @@ cdef void poll_signals(Job* job) noexcept nogil:
                 job.state = INTERRUPTED
     if time > job.next_poll:
         job.next_poll = time + SECONDS_BETWEEN_POLLS
+    return job.state == INTERRUPTED
 
 
 cdef void run_part(void* opaque, int part, int thread) noexcept nogil:
@@ -107,8 +120,6 @@ cdef void run_part(void* opaque, int part, int thread) noexcept nogil:
     cdef bint is_short
     position[BY_PART], position[BY_THREAD] = part, thread
     for tile in range(first, tiling.tiles * (part + 1) // tiling.parts):
-        if thread == 0 and job.interruptible and tile:
-            poll_signals(job)
         if load(&job.state, ORDERED) != RUNNING:
             return
         position[BY_ROW] = tile * tiling.tile
@@ -216,7 +227,7 @@ cdef class Executable:
     cdef int run_regions(self, char** bases, Py_ssize_t start, Py_ssize_t stop) except -1:
         cdef Job job
         cdef Py_ssize_t i = start
-        job.bases, job.state, job.next_poll = bases, RUNNING, 0
+        job.bases, job.state, job.steps, job.next_poll = bases, RUNNING, 0, 0
         with nogil:
             while i < stop and job.state == RUNNING:
                 job.tiling, job.interruptible = &self.tilings[i], i < self.commit

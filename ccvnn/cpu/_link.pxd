@@ -26,6 +26,7 @@ cdef struct Address:
 cdef struct Code:
     Kernel kernel
     bint accumulates
+    double steps  # of all its loops together
     int depth
     Loop* outer
     Address address[MAX_OPERANDS]

@@ -49,10 +49,11 @@ cdef int link(Code* code, instruction, program, Py_ssize_t rows, Py_ssize_t tile
         if array.core:
             block.core_extent, block.core_stride[k] = array.core
 
-    nest.depth = 0
+    nest.depth, code.steps = 0, max(block.core_extent, 1) if instruction.form == "accumulate" else 1
     for i, extent in enumerate(operands[0].shape):
         extent = extent // tile * rows if i == instruction.row else extent
         if extent > 1:
+            code.steps *= extent
             memset(&nest.loops[nest.depth], 0, sizeof(Loop))
             nest.loops[nest.depth].extent = extent
             for k in range(nest.operands):

@@ -210,7 +210,7 @@ class Optimizer:
         def write(variable: Variable, value: Any) -> None:
             variable.write(value if due is None else np.where(due, value, variable.read()))
 
-        rate = wrap(np.where(after, self._rate.read(), 0).node, weak=True)
+        rate = wrap(lift(np.where(after, self._rate.read(), 0)).node, weak=True)
         memories = self._memories(gradients)
         if self.schedule is not None:
             factor = lift(self.schedule(_number(self._steps))).astype(np.float64)

@@ -115,6 +115,13 @@ cdef class Attribute(Check):
         return is_same(getattr(self.holder, self.key, missing), self.value)
 
 
+cdef class Returns(Check):
+    """A function without arguments returns this value."""
+
+    cdef bint holds(self) except -1:
+        return is_same(self.holder(), self.value)
+
+
 cdef class Items(Check):
     """A collection has the items of this tuple, in order."""
 

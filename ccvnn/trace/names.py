@@ -1,12 +1,14 @@
 """The names that some Python code reads, found in its bytecode."""
 
+import contextlib
 import dis
 import functools
+import importlib.util
 import re
 from collections import defaultdict
 from collections.abc import Hashable, Iterable
 from types import CodeType
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 _GLOBAL = ("LOAD_GLOBAL", "LOAD_NAME")
 _ATTRIBUTE = ("LOAD_ATTR", "LOAD_METHOD", "LOAD_SUPER_ATTR", "IMPORT_FROM")
@@ -33,13 +35,14 @@ Link = str | Key
 class _Reading(NamedTuple):
     globals: set[str]
     attributes: set[str]
-    modules: set[str]
+    modules: set[str]  # with leading dots if relative
+    stores: set[Link]  # what is assigned to, or has an item assigned
     uses: set[tuple[Link, Key | None]]  # each link, with the subscript that follows it, if any
 
 
 @functools.lru_cache(1024)
 def _read(code: CodeType) -> _Reading:
-    reading = _Reading(set(), {code.co_name}, set(), set())
+    reading = _Reading(set(), {code.co_name}, set(), set(), set())
     steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
 
     def subscript(i: int) -> Key | None:
@@ -57,12 +60,34 @@ def _read(code: CodeType) -> _Reading:
         elif step.opname in _ATTRIBUTE:
             reading.attributes.add(step.argval)
         elif step.opname == "IMPORT_NAME":
-            reading.modules.add(step.argval)
+            reading.modules.add("." * steps[i - 2].argval + step.argval)
+        elif step.opname == "MATCH_CLASS":
+            reading.uses.add(("getattr", None))
+        elif step.opname in ("STORE_GLOBAL", "STORE_ATTR") or (
+            step.opname == "STORE_DEREF" and step.argval in code.co_freevars
+        ):
+            reading.stores.add(step.argval)
+        elif step.opname in ("STORE_SUBSCR", "STORE_SLICE"):
+            reading.stores.update(_names_in_target(steps, i, code))
         if step.opname in (*_GLOBAL, *_ATTRIBUTE, "LOAD_DEREF"):
             reading.uses.add((step.argval, subscript(i + 1)))
         elif key := subscript(i):
             reading.uses.add((key, subscript(i + 2)))
     return reading
+
+
+def _names_in_target(steps: list[dis.Instruction], i: int, code: CodeType) -> list[str]:
+    """Return the name, if it is a captured one, of what is subscripted: `b` in ``a.b[k] = v``."""
+
+    def start(step: dis.Instruction) -> object:
+        return step.positions and (step.positions.lineno, step.positions.col_offset)
+
+    return [
+        step.argval
+        for step in steps[max(0, i - 100) : i]
+        if start(step) == start(steps[i])
+        and (step.opname in _GLOBAL + _ATTRIBUTE or step.argval in code.co_freevars)
+    ][-1:]
 
 
 def _is_tally(following: list[dis.Instruction]) -> bool:
@@ -77,17 +102,24 @@ def _is_tally(following: list[dis.Instruction]) -> bool:
 class Names:
     """What a body of code names. Attributes are pooled, since objects travel between functions."""
 
-    def __init__(self, codes: Iterable[CodeType]) -> None:
+    def __init__(self, ran: Iterable[tuple[CodeType, dict[str, Any]]]) -> None:
         self.attributes = {"__wrapped__"}
         self.modules: set[str] = set()
         self._subscripts: dict[Link, set[Key | None]] = defaultdict(set)
-        for reading in map(_read, codes):
+        stores: set[Link] = set()
+        for code, space in ran:
+            reading, package = _read(code), space.get("__package__")
             self.attributes |= reading.attributes
-            self.modules |= reading.modules
+            stores |= reading.stores
+            for name in reading.modules:
+                with contextlib.suppress(ImportError):
+                    self.modules.add(importlib.util.resolve_name(name, package))
             for link, key in reading.uses:
                 self._subscripts[link].add(key)
         self.reflects = not _REFLECTION.isdisjoint(self._subscripts)
-        self.reads_namespace = "globals" in self._subscripts
+        self.probes = self.reflects or "AttributeError" in self  # for attributes that are absent
+        self.reads_namespace = "globals" in self
+        self.may_keep_state = any(link in self for link in (*stores, "next"))
 
     def __contains__(self, link: Link) -> bool:
         return link in self._subscripts

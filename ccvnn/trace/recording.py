@@ -46,26 +46,51 @@ def record(
     function: Callable[..., Any], structure: tuple[Any, ...], arguments: Sequence[Argument | None]
 ) -> Recording:
     """Trace a function on the ``(args, kwargs)`` that have this structure and these leaves."""
-    # A captured generator is only found after a trace, so it takes a second to see if it moves.
     generators = _global_generators()
-    for _ in range(2):
-        before = _states(generators)
-        recording, captured, seeded = _record_once(function, structure, arguments)
-        if seeded or _states(generators) != before:
-            raise TypeError(
-                "the function draws random numbers that would be frozen into the compiled code. "
-                + HOW_TO_DRAW
-            )
-        found = _global_generators() + captured
-        if set(map(id, found)) <= set(map(id, generators)):
-            break
-        generators = found
-    return recording
+    first, captures = _record_without_draws(function, structure, arguments, generators)
+    found = _global_generators() + captures.generators
+    if set(map(id, found)) <= set(map(id, generators)) and not captures.names.may_keep_state:
+        return first
+    # What a function captures is only known after a trace, so it takes a second to see it move.
+    second, _ = _record_without_draws(function, structure, arguments, found)
+    if not _are_alike(first.graph, second.graph):
+        raise TypeError(
+            "the function changes a value that it captured and also uses, but a compiled function "
+            "would not change it again. Take the value as an argument, and return the new one"
+        )
+    return second
+
+
+def _record_without_draws(
+    function: Callable[..., Any],
+    structure: tuple[Any, ...],
+    arguments: Sequence[Argument | None],
+    generators: list[Any],
+) -> tuple[Recording, Captures]:
+    before = _states(generators)
+    recording, captures, seeded = _record_once(function, structure, arguments)
+    if seeded or _states(generators) != before:
+        raise TypeError(
+            "the function draws random numbers that would be frozen into the compiled code. "
+            + HOW_TO_DRAW
+        )
+    return recording, captures
+
+
+def _are_alike(a: Graph, b: Graph) -> bool:
+    """Say whether two traces left the same ops on the same constants."""
+
+    def outline(node: Node) -> tuple[Any, ...]:
+        has_identity = node.op in (p.placeholder, p.alias) or isinstance(node.op, p.Multiple)
+        return node.op, node.spec, None if has_identity else node.params
+
+    first, second = ([outline(node) for node in postorder(each.outputs)] for each in (a, b))
+    return first == second
 
 
 def _record_once(
     function: Callable[..., Any], structure: tuple[Any, ...], arguments: Sequence[Argument | None]
-) -> tuple[Recording, list[Any], bool]:
+) -> tuple[Recording, Captures, bool]:
     inputs: list[Node] = []
     leaves: list[Any] = []
     for each in arguments:
@@ -108,7 +133,7 @@ def _record_once(
     )
     # This is where the system's entropy comes from, as in default_rng() without a seed.
     seeded = any(code.co_qualname.startswith("SystemRandom.") for code, _ in ran)
-    return recording, captures.generators, seeded
+    return recording, captures, seeded
 
 
 def _check_unchanged(now: tuple[list[Any], Any], then: tuple[list[Any], Any]) -> None:
