@@ -39,9 +39,9 @@ def with_gradient(function, x, *others):
 
 def test_everything_has_a_case(monkeypatch):
     read, ops = set(), set()
-    for table in ("symbol.FUNCTIONS", "functions.ufuncs.FUNCTIONS"):
+    for table in ("symbol.classes.FUNCTIONS", "functions.ufuncs.FUNCTIONS"):
         monkeypatch.setattr(f"ccvnn.trace.{table}", Noting(FUNCTIONS, read))
-    monkeypatch.setattr("ccvnn.trace.symbol.METHODS", Noting(METHODS, read))
+    monkeypatch.setattr("ccvnn.trace.symbol.classes.METHODS", Noting(METHODS, read))
     monkeypatch.setattr(ufuncs, "UFUNCS", Noting(ufuncs.UFUNCS, read))
     for case in CASES:
         graph = ccvnn.jit(partial(with_gradient, case.function)).graph(*case.arguments("float64"))

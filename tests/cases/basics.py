@@ -5,7 +5,16 @@ import numpy as np
 from ccvnn import primitives as p
 from ccvnn.primitives.windows import Slide, unfold
 from ccvnn.trace import Symbol, wrap
-from tests.cases.table import INDICES, added_at, assigned, case, positive, primitive, real
+from tests.cases.table import (
+    INDICES,
+    added_at,
+    assigned,
+    case,
+    deprecated,
+    positive,
+    primitive,
+    real,
+)
 
 NOT_KERNELS = ("float16", "int8", "bool")  # a bare primitive promotes nothing
 
@@ -71,7 +80,13 @@ CASES = [
     case("matmul transposed", lambda a, b: a.T @ b.T, real(20, 70), real(67, 20)),
     case("matmul plus", lambda a, b, c: a @ b + c, real(9, 4), real(4, 21), real(21)),
     case("matmul of integers", lambda a, b: a @ b, INDICES, INDICES.T),
-    case("dot", np.dot, real(2, 3, 4), real(5, 4, 2)),
+    case("dot", np.dot, real(2, 3, 4), real(4, 2)),
+    case(
+        "dot of stacks",
+        deprecated(np.dot, lambda a, b: np.tensordot(a, b, (-1, -2))),
+        real(2, 3, 4),
+        real(5, 4, 2),
+    ),
     case("reshape", lambda x: np.sin(x).reshape(-1, 4) * 2, real(2, 3, 4)),
     case("reshape that copies", lambda x: np.sin(x).T.reshape(6, 4, order="F").ravel(), real(3, 8)),
     case("transpose", lambda x: np.transpose(x, (2, 0, 1)) ** 2, real(2, 17, 18)),

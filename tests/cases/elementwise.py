@@ -4,7 +4,7 @@ import numpy as np
 from scipy import special as sp
 
 import ccvnn
-from tests.cases.table import INDICES, case, cases, positive, real
+from tests.cases.table import INDICES, case, cases, deprecated, positive, real
 
 GAPPY = np.array([1, np.nan, np.inf, 1, -np.inf, 1], np.float32)  # spoils what it multiplies
 
@@ -33,7 +33,8 @@ scaled_sine.defvjp(
 
 CASES = [
     *cases((np.expm1, np.exp2, np.arctan, np.sinh, np.cosh, np.arcsinh, np.fabs), real(19)),
-    *cases((np.floor, np.ceil, np.trunc, np.rint, np.fix, np.round, np.signbit), real(19)),
+    *cases((np.floor, np.ceil, np.trunc, np.rint, np.round, np.signbit), real(19)),
+    case("fix", deprecated(getattr(np, "fix", np.trunc), np.trunc), real(19)),
     *cases((np.deg2rad, np.rad2deg, np.radians, np.degrees, np.conjugate, np.sinc), real(19)),
     *cases((np.modf, np.frexp, np.real, np.imag, np.copy), real(19)),
     *cases((np.log1p, np.log2, np.log10, np.cbrt, np.reciprocal, np.spacing), positive(19)),

@@ -49,6 +49,11 @@ def primitive(op):
     return lambda x: wrap(op(x.node)) if isinstance(x, Symbol) else op.reference(x)
 
 
+def deprecated(function, reference):
+    """Run a call that the newest NumPy warns of on symbols, and its equivalent on arrays."""
+    return lambda *xs: (function if any(isinstance(x, Symbol) for x in xs) else reference)(*xs)
+
+
 def assigned(x, key, value):
     x = x.copy()
     x[key] = value

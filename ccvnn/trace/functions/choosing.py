@@ -71,9 +71,12 @@ def round_(a: Any, decimals: int = 0, out: Any = None) -> Any:
     return deliver(rounded.astype(a.dtype), out)
 
 
-@implements(np.fix)
 def fix(x: Any, out: Any = None) -> Any:
     return np.trunc(array(x), out=out)
+
+
+if "fix" in vars(np):  # which NumPy has deprecated
+    implements(np.fix)(fix)
 
 
 @implements(np.nan_to_num)
