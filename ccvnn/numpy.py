@@ -1,6 +1,7 @@
 """NumPy itself, except that inside a trace the arrays it allocates can take traced values.
 
-Write ``import ccvnn.numpy as np`` in code that allocates an array and then fills it.
+Write ``import ccvnn.numpy as np`` in code that allocates an array and then fills it. Inside a
+trace its reductions also take lists of traced values, as in ``np.mean([a, b])``.
 
 >>> import ccvnn, ccvnn.numpy as np
 >>> def padded(a):
@@ -29,6 +30,8 @@ _Function = Callable[..., Any]
 def __getattr__(name: str) -> Any:
     if name.startswith("__") and name not in ("__all__", "__version__"):
         raise AttributeError(f"module 'ccvnn.numpy' has no attribute {name!r}")
+    if name in _OVER_LISTS and active_trace.get() is not None:
+        return _OVER_LISTS[name]
     return getattr(numpy, name)
 
 
@@ -75,6 +78,19 @@ def _allocating(function: _Function, traced: _Function | None = None) -> _Functi
     return allocate
 
 
+def _over_lists(function: _Function) -> _Function:
+    """Wrap one of NumPy's reductions, which do not look for symbols inside a list."""
+
+    @functools.wraps(function, assigned=("__name__", "__qualname__", "__doc__"), updated=())
+    def reduce(a: Any, *args: Any, **kwargs: Any) -> Any:
+        if active_trace.get() is not None and isinstance(a, list | tuple) and _is_traced(a):
+            begin_operation()
+            a = lift(a)
+        return function(a, *args, **kwargs)
+
+    return reduce
+
+
 def _full(shape: Any, fill_value: Any, dtype: Any = None) -> Any:
     return allocated(
         creation.full_like(fill_value, fill_value, dtype, shape=shape).node, dense=True
@@ -88,6 +104,8 @@ def _filled(value: int) -> _Function:
 def _array(object: Any, dtype: Any = None, *, copy: bool | None = True, ndmin: int = 0) -> Any:
     x = arguments.array(object)
     x = x.astype(x.dtype if dtype is None else dtype, copy=bool(copy))
+    if copy and not x.shape and not ndmin:
+        return allocated(x.node, dense=True)
     if not isinstance(object, Symbol):
         x = x.copy()
     return x.reshape((1,) * (ndmin - x.ndim) + x.shape)
@@ -126,6 +144,8 @@ class _Joining:
 
 
 _ZEROED: dict[_Function, _Function] = {numpy.empty: numpy.zeros, numpy.empty_like: numpy.zeros_like}
+_REDUCTIONS = "sum prod mean average median var std max min argmax argmin any all cumsum cumprod"
+_OVER_LISTS = {name: _over_lists(getattr(numpy, name)) for name in _REDUCTIONS.split()}
 
 zeros = _allocating(numpy.zeros, _filled(0))
 empty = _allocating(numpy.empty, _filled(0))

@@ -245,3 +245,23 @@ def test_an_unsigned_index_does_not_wrap():
 def test_refusals(f, message):
     with pytest.raises(TypeError, match=message):
         ccvnn.jit(f)(MIXED)
+
+
+@pytest.mark.parametrize("dtype", [bool, np.int8, np.uint16, np.int32])
+def test_a_plain_list_of_narrow_scalars_is_never_summed_without_widening(dtype):
+    with pytest.raises(TypeError, match=r"ccvnn\.numpy"):
+        ccvnn.jit(lambda x: np.sum([x[0], x[1]]))(np.full(2, 100, dtype))
+
+
+def test_comparing_with_none():
+    def f(x):
+        return x == None, x != None, x[0] == None, np.iterable(x[0])  # noqa: E711
+
+    assert_same(ccvnn.jit(f)(MIXED), f(MIXED))
+
+
+@pytest.mark.parametrize("name", ["logsumexp", "softmax", "log_softmax"])
+def test_scipys_softmax_points_to_ours(name):
+    function = getattr(pytest.importorskip("scipy.special"), name)
+    with pytest.raises(TypeError, match=rf"use ccvnn\.ops\.{name}"):
+        ccvnn.jit(lambda x: function(x))(MIXED)

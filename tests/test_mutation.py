@@ -194,3 +194,46 @@ def test_a_captured_array_is_never_detached_from_its_writes():
     with pytest.raises(TypeError, match="plain NumPy array"):
         ccvnn.jit(f)(X)
     assert_same(X, numpy.random.default_rng(0).normal(size=(9, 10)))
+
+
+@pytest.mark.parametrize("ufunc", [np.maximum, np.multiply, np.minimum])
+def test_at_reaches_an_allocated_array(ufunc):
+    def f(x):
+        y = np.array([1.0, 2.0, 5.0])
+        ufunc.at(y, [0, 0, 2], np.full(3, 3.0))
+        return y * x, np.array([1.0, 2.0, 5.0]) * x
+
+    check_values(f, 2.0)
+
+
+@pytest.mark.parametrize("view", [numpy.asarray, lambda y: np.rollaxis(y, 1)[0]])
+def test_a_plain_view_never_misses_a_write(view):
+    def f(x, keep):
+        y = np.zeros((2, 2))
+        z = view(y) if keep else view(y).copy()
+        y[0] = x
+        return y + z
+
+    compiled = ccvnn.jit(f, static_argnums=1)
+    assert_same(compiled(2.0, False), f(2.0, False))
+    with pytest.raises(ValueError, match="would not see the write"):
+        compiled(2.0, True)
+
+
+def test_an_array_made_from_a_scalar_changes_in_place():
+    def f(x):
+        total = alias = np.array(x[0])
+        total += x[1]
+        return alias
+
+    check_values(f, numpy.array([1.0, 2.0]))
+
+
+@pytest.mark.parametrize("name", ["sum", "mean", "std", "median", "max", "argmin", "any", "cumsum"])
+def test_reductions_look_inside_lists(name):
+    def f(x):
+        reduce = getattr(np, name)
+        return reduce([x[0], x[1], 2]), reduce((x, x**2), axis=0), reduce([x[0] > 0, x[1] > 0])
+
+    check_values(f, numpy.array([1.0, 3.0]))
+    check_derivatives(f, numpy.array([1.5, 3.0]), order=1)

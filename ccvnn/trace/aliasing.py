@@ -7,8 +7,9 @@ and writing undoes them.
 from __future__ import annotations
 
 import math
+import weakref
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ccvnn import primitives as p
 from ccvnn.graph import Node, Shape
@@ -48,13 +49,14 @@ class Memory:
     get a memory, and these *twins* count writes together: one that has missed a write is unusable.
     """
 
-    __slots__ = ("_contents", "_dense", "_read_only", "_seen", "_writes")
+    __slots__ = ("_contents", "_dense", "_lent", "_read_only", "_seen", "_writes")
 
     def __init__(self, node: Node, *, dense: bool = False, read_only: bool = False) -> None:
         self._contents = Contents(node)
         self._dense = dense  # whether the array is surely C-contiguous
         self._read_only = read_only
         self._writes, self._seen = [0], 0
+        self._lent: list[weakref.ref[Any]] = []
 
     @property
     def version(self) -> int:
@@ -70,8 +72,12 @@ class Memory:
     def twin(self, node: Node) -> Memory:
         """Return a memory that may or may not be this one."""
         twin = Memory(node, read_only=self._read_only)
-        twin._writes, twin._seen = self._writes, self.version
+        twin._writes, twin._seen, twin._lent = self._writes, self.version, self._lent
         return twin
+
+    def lend(self, array: Any) -> None:
+        """Refuse writes for as long as a plain array stands for a view of this memory."""
+        self._lent[:] = [*(ref for ref in self._lent if ref() is not None), weakref.ref(array)]
 
     def read(self, steps: tuple[Step, ...]) -> Node:
         """Return what a view holds."""
@@ -90,6 +96,11 @@ class Memory:
             raise ValueError(
                 "a traced function cannot write to its arguments or to parameters, because the "
                 "caller's array would not change. Write to a .copy() and return it"
+            )
+        if any(ref() is not None for ref in self._lent):
+            raise ValueError(
+                "a plain NumPy array is a view of this one, and would not see the write. Give a "
+                ".copy() to the function that made the view"
             )
         self._seen = self._writes[0] = self.version + 1
         window, shape, rest = self._locate(steps)

@@ -56,6 +56,18 @@ def located_errors() -> Iterator[None]:
         raise
 
 
+def _within_scipy(error: Exception) -> str:
+    """Name the SciPy function that an error came through, if it did, and our own version of it."""
+    for frame, _ in traceback.walk_tb(error.__traceback__):
+        package, *folders = frame.f_globals.get("__name__", "").split(".")
+        name = frame.f_code.co_name
+        if package == "scipy" and name in ("logsumexp", "softmax", "log_softmax"):
+            return f"scipy.special.{name} cannot be traced, so use ccvnn.ops.{name}: "
+        if package == "scipy" and folders and not folders[0].startswith("_"):
+            return f"this function of scipy.{folders[0]} cannot be traced: "
+    return ""
+
+
 def locate(error: Exception) -> None:
     """Add the user's line to an error's message, once."""
     stack = [Source(f.f_code.co_filename, n) for f, n in traceback.walk_tb(error.__traceback__)]
@@ -72,6 +84,8 @@ def locate(error: Exception) -> None:
         message += ". For a traced index, make the array an argument or use ccvnn.numpy.array"
     elif lines and stack[-1] == source:
         return  # the user's own error
+    if isinstance(error.__cause__ or error, NeedsValueError):
+        message = _within_scipy(error) + message
     error.args = (f"{message}\n  at {source}",)
     if is_axis_error:
         type(error).__init__(error, *error.args)

@@ -11,6 +11,7 @@ from numpy.lib.array_utils import normalize_axis_index
 from ccvnn import primitives as p
 from ccvnn.graph import Node, Shape
 from ccvnn.trace.functions.arguments import at, deliver, exactly, in_single_precision, shape_of
+from ccvnn.trace.functions.masking import Masked, refuse
 from ccvnn.trace.registry import FUNCTIONS, implements
 from ccvnn.trace.symbol import ArraySymbol, Symbol, is_weak, lift, node_of, result_type, wrap
 
@@ -50,10 +51,7 @@ def _entries(x: Symbol, key: Any) -> list[Any]:
             elif node.dtype.kind == "f":
                 raise IndexError(f"arrays used as indices must hold integers, not {node.dtype}")
             elif not node.shape or not lift(entry).is_known():
-                raise TypeError(
-                    "indexing by a traced boolean mask cannot be traced: the shape of the result "
-                    "depends on the data. Use np.where(mask, x, 0) instead"
-                )
+                refuse()
             else:
                 found = np.nonzero(np.asarray(lift(entry)))
                 entries += [_Mask(p.constant(i), n) for i, n in zip(found, node.shape, strict=True)]
@@ -158,7 +156,9 @@ def _wrapped(index: Node, n: int) -> Node:
 
 
 @implements(method="getitem")
-def getitem(x: Symbol, key: Any) -> Symbol:
+def getitem(x: Symbol, key: Any) -> Any:
+    if _is_traced_mask(key) and key.ndim and not key.is_known():
+        return Masked.select(x, key)
     selection = _select(x, key)
     # With an ellipsis, even one element is a view.
     has_ellipsis = any(each is Ellipsis for each in (key if isinstance(key, tuple) else [key]))
@@ -212,6 +212,9 @@ def _spread(table: _Table) -> Shape:
 
 @implements(method="setitem")
 def setitem(x: ArraySymbol, key: Any, value: Any) -> None:
+    if isinstance(value, Masked) and _is_traced_mask(key):
+        value.assign_to(x, key)
+        return
     entries = key if isinstance(key, tuple) else (key,)
     masks = [i for i, each in enumerate(entries) if _is_traced_mask(each)]
     arrays = [each for each in entries if isinstance(each, Symbol | np.ndarray | list | tuple)]

@@ -11,8 +11,9 @@ from ccvnn import primitives as p
 from ccvnn.graph import Node
 from ccvnn.primitives import ufuncs as u
 from ccvnn.trace.functions.arguments import array, deliver, in_single_precision
+from ccvnn.trace.functions.masking import Masked
 from ccvnn.trace.registry import FUNCTIONS, implements, name_of, untraceable
-from ccvnn.trace.symbol import is_weak, lift, node_of, on_known_values, type_of, wrap
+from ccvnn.trace.symbol import Symbol, is_weak, lift, node_of, on_known_values, type_of, wrap
 
 
 def _power(x: Node, y: Node) -> Node:
@@ -94,6 +95,9 @@ def _rule(ufunc: np.ufunc) -> Any:
 @implements(np.ufunc)
 def apply_ufunc(ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
     """Trace a call of a ufunc, or of one of its methods."""
+    for x in inputs:
+        if isinstance(x, Masked):
+            return x.__array_ufunc__(ufunc, method, *inputs, **options)
     if "out" in options and len(options["out"]) == 1:
         (options["out"],) = options["out"]
     if method == "__call__":
@@ -105,11 +109,16 @@ def apply_ufunc(ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> A
     if method == "outer" and _rule(ufunc):
         a, b = map(array, inputs)
         return call(ufunc, a.reshape(a.shape + (1,) * b.ndim), b, **options)
-    if (ufunc, method) not in FUNCTIONS:
-        return on_known_values(
-            getattr(ufunc, method), untraceable((ufunc, method)), inputs, options
-        )
-    return FUNCTIONS[ufunc, method](*inputs, **options)
+    if (ufunc, method) in FUNCTIONS:
+        return FUNCTIONS[ufunc, method](*inputs, **options)
+    error = untraceable((ufunc, method))
+    if method == "at" and isinstance(inputs[0], Symbol):
+        # `at` writes even to a read-only array, where nothing would see it.
+        changed = on_known_values(np.copy, error, inputs[:1], {})
+        on_known_values(functools.partial(ufunc.at, changed), error, inputs[1:], {})
+        deliver(node_of(changed), inputs[0])
+        return None
+    return on_known_values(getattr(ufunc, method), error, inputs, options)
 
 
 def call(

@@ -22,6 +22,8 @@ from ccvnn.trace.user_code import NeedsValueError
 
 def _binary(ufunc: np.ufunc, *, reflected: bool = False) -> Callable[[Symbol, Any], Any]:
     def method(self: Symbol, other: Any) -> Any:
+        if other is None and ufunc in (np.equal, np.not_equal) and self.shape:
+            return np.full_like(self, ufunc is np.not_equal, bool)
         if other is None or isinstance(other, str):
             return NotImplemented
         return self._operate(ufunc, *((other, self) if reflected else (self, other)))
@@ -122,6 +124,10 @@ class Symbol:
             raise NeedsValueError(complaint.format(unknown))
         return known.value_of(self.node)
 
+    def plain(self) -> np.ndarray[Any, Any]:
+        """Return the value as a read-only NumPy array, if it is known."""
+        return self._value(known.NUMBER)
+
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
         begin_operation()
         return FUNCTIONS[np.ufunc](ufunc, method, *inputs, **options)
@@ -204,11 +210,6 @@ class Symbol:
         """Return the elements as Python numbers, if they are known."""
         return self._value(known.NUMBER).tolist()
 
-    def __iter__(self) -> Iterator[Any]:
-        if not self.shape:
-            raise TypeError("iteration over a 0-d array")
-        return map(self.__getitem__, range(self.shape[0]))
-
     def __copy__(self, *_: object) -> Symbol:
         return wrap(self.node, weak=self.weak)
 
@@ -225,12 +226,16 @@ class ScalarSymbol(Symbol):
     """A symbol without axes. Like a NumPy scalar, it is never changed in place.
 
     It has no length and no ``__array__``, so NumPy puts it in an object array, where a ufunc calls
-    the method of its own name. That is how ``np.sin(np.array([s, t]))`` works.
+    the method of its own name. That is how ``np.sin(np.array([s, t]))`` works. Bools and short
+    integers stay out of object arrays, whose sums would not widen them.
     """
 
     __slots__ = ()
+    __iter__: Any = None
 
     def __getattr__(self, name: str) -> Any:
+        if name == "__array__" and self.dtype.kind != "f" and self.dtype.itemsize < 8:
+            return lambda dtype=None, copy=None: np.array(self.plain(), dtype, copy=copy)
         if name not in METHODS and isinstance(ufunc := vars(np).get(name), np.ufunc):
             return functools.partial(ufunc, self)
         return super().__getattr__(name)
@@ -301,9 +306,20 @@ class ArraySymbol(Symbol):
             raise TypeError("len() of a 0-d array")
         return self.shape[0]
 
+    def __iter__(self) -> Iterator[Any]:
+        if not self.shape:
+            raise TypeError("iteration over a 0-d array")
+        return map(self.__getitem__, range(self.shape[0]))
+
+    def plain(self) -> np.ndarray[Any, Any]:
+        array = super().plain().copy()  # which owns its elements, so its views keep it alive
+        array.flags.writeable = False
+        self._memory.lend(array)
+        return array
+
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray[Any, Any]:
         # Read-only unless it is a copy, because a write to it would not reach the symbol.
-        return np.array(self._value(known.NUMBER), dtype, copy=copy)
+        return np.array(self.plain(), dtype, copy=copy)
 
     __iadd__, __isub__ = _in_place(np.add), _in_place(np.subtract)
     __imul__, __itruediv__ = _in_place(np.multiply), _in_place(np.divide)
@@ -340,9 +356,7 @@ def on_known_values(function: Any, error: Exception, args: Any, kwargs: dict[str
     """Call a function that nothing traces on its arguments' values, or raise if any is unknown."""
     if not all(x.is_known() for x in flatten((args, kwargs))[0] if isinstance(x, Symbol)):
         raise error
-    args, kwargs = map_leaves(
-        lambda x: known.value_of(x.node) if isinstance(x, Symbol) else x, (args, kwargs)
-    )
+    args, kwargs = map_leaves(lambda x: x.plain() if isinstance(x, Symbol) else x, (args, kwargs))
     return function(*args, **kwargs)
 
 
