@@ -8,7 +8,6 @@ ctypedef fused word:
 
 cdef enum:
     STAGE_ELEMENTS = 1024
-    STAGE_WIDTH = 128  # short, so that fetching one operand overlaps with fetching the next
 
 
 cdef inline void transpose_square(vector* kind, char* out, Py_ssize_t out_pitch,
@@ -122,7 +121,7 @@ cdef Py_ssize_t staged_kernel(const Block* b, char** data, bint fresh) noexcept 
     cdef Block piece = b[0]
     # Sixteen rows at a time, so that a transposed operand is read in whole cache lines.
     cdef Py_ssize_t height = min(b.extent[0], max(16, STAGE_ELEMENTS // b.extent[1]))
-    cdef Py_ssize_t width = min(b.extent[1], STAGE_ELEMENTS // height, STAGE_WIDTH)
+    cdef Py_ssize_t width = min(b.extent[1], STAGE_ELEMENTS // height)
     cdef Py_ssize_t i = 0, j, rows, columns, size
     cdef int k
     while i < b.extent[0]:
