@@ -126,6 +126,11 @@ def test_sample_weights_act_as_repeats(loss):
     assert score == pytest.approx(np.average(Y**2, weights=repeats))
 
 
+def test_a_list_of_inputs_is_not_stacked_for_a_model_built_on_several():
+    model = nn.Sequential([nn.Add(), nn.Dense(1)]).build(X, X)
+    np.testing.assert_array_equal(model.predict([X, 2 * X]), model(X, 2 * X), strict=True)
+
+
 def test_several_inputs_and_outputs():
     a, b = nn.Input(), nn.Input()
     model = nn.Model([a, b], [nn.Dense(1)(a), nn.Dense(3)(a + b)])

@@ -175,7 +175,7 @@ def predict(model: Layer, x: Any, batch_size: int | None = None) -> Any:
 
 def _counts(model: Layer) -> tuple[int, int]:
     """Return how many inputs and outputs a model is known to have."""
-    return len(getattr(model, "_inputs", ())), model.output_count
+    return len(getattr(model, "_inputs", model._specs) or ()), model.output_count
 
 
 def _reader(model: Layer, columns: data.Columns) -> Reader:
