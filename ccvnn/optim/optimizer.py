@@ -140,8 +140,7 @@ class Optimizer:
     ) -> Any:
         """Trace one step. `weight` is how much it counts among those that accumulate.
 
-        `check` gets the clipped gradients, and gives a traced True that the step waits for and
-        returns.
+        `check` gets arrays whose squares must be finite, and gives a traced True to return.
         """
         gradients, due = {v: g.astype(_wide(g)) for v, g in gradients.items()}, None
         if self.accumulate > 1:
@@ -149,10 +148,29 @@ class Optimizer:
         shares: dict[Optimizer, Gradients] = {}
         for optimizer, share in self._deal(gradients, members, Optimizer._adjusted):
             shares.setdefault(optimizer, {}).update(share)
-        after = check([gradient for share in shares.values() for gradient in share.values()])
-        for optimizer, share in shares.items():
-            optimizer._move(share, due, after)
-        return after
+
+        # Checking before the move lets it be made in place. Our rules multiply no more than these,
+        # so they cannot then overflow a parameter, unless that is a float16.
+        rates = {each: each._scheduled_rate() for each in shares}
+        factors = [rate.astype(np.float32) for rate in rates.values()]
+        for each, share in shares.items():
+            factors += [*share.values(), *(v.read() for v in share if each._scales_weights())]
+        finite, unsure = check(factors), []
+        for each, share in shares.items():
+            each._move(share, due, wrap(lift(np.where(finite, rates[each], 0)).node, weak=True))
+            is_ours = each.rule.__module__.startswith("ccvnn.")
+            unsure += [v.read() for v in share if v.array.dtype == np.float16 or not is_ours]
+        return check(unsure) & finite if unsure else finite
+
+    def _scheduled_rate(self) -> Any:
+        if self.schedule is None:
+            return self._rate.read()
+        factor = lift(self.schedule(_number(self._steps))).astype(np.float64)
+        return self._rate.read() * factor.reshape(())
+
+    def _scales_weights(self) -> bool:
+        """Say whether a step is in proportion to the weight, so that it can grow without bound."""
+        return bool(getattr(self, "weight_decay", 0))
 
     def _deal(
         self,
@@ -206,15 +224,11 @@ class Optimizer:
             slots |= {name: _zeros(parameter) for name in self.slots if name not in slots}
         return [self._memory[parameter] for parameter in parameters]
 
-    def _move(self, gradients: Gradients, due: Any, after: Any) -> None:
+    def _move(self, gradients: Gradients, due: Any, rate: Any) -> None:
         def write(variable: Variable, value: Any) -> None:
             variable.write(value if due is None else np.where(due, value, variable.read()))
 
-        rate = wrap(lift(np.where(after, self._rate.read(), 0)).node, weak=True)
         memories = self._memories(gradients)
-        if self.schedule is not None:
-            factor = lift(self.schedule(_number(self._steps))).astype(np.float64)
-            rate = rate * wrap(factor.reshape(()).node, weak=True)
         steps = {age: _number(age) + 1 for age in (self._steps, *(m.age for m in memories))}
         for (parameter, gradient), (age, slots) in zip(gradients.items(), memories, strict=True):
             old = {name: slots[name].read() for name in self.slots}

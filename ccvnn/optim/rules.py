@@ -19,7 +19,9 @@ def _fraction(value: float, what: str) -> float:
 
 
 def _epsilon(value: float) -> float:
-    require(0 < value < np.inf, f"eps keeps 0 / 0 away, so it must be positive, not {value}")
+    require(
+        1e-30 <= value < np.inf, f"eps keeps 0 / 0 away, so it must be 1e-30 or more, not {value}"
+    )
     return float(value)
 
 
@@ -176,6 +178,9 @@ class LAMB(Adam):
     ``u = m / (sqrt(v) + eps) + weight_decay * w`` with Adam's `m` and `v`. The ratio of the norms
     is 1 if either is 0.
     """
+
+    def _scales_weights(self) -> bool:
+        return True
 
     def rule(self, rate: Any, step: Any, weight: Any, gradient: Any, **slots: Any) -> Sequence[Any]:
         size, direction, *new = self._direction(step, gradient, **slots)

@@ -146,6 +146,30 @@ def test_divergence_leaves_the_last_finite_parameters():
     assert all(np.isfinite(array).all() for array in model.parameters().values())
 
 
+class SignDescent(optim.Optimizer):
+    def rule(self, rate, step, weight, gradient):
+        return [weight - rate * gradient / abs(gradient)]
+
+
+@pytest.mark.parametrize(
+    "optimizer",
+    [
+        optim.Adam(schedule=lambda step: step**-0.5),
+        optim.SGD(groups={"t-0-1": optim.SGD(schedule=lambda step: np.sqrt(1 - step / 3))}),
+        optim.SGD(1e300),
+        optim.SGD(10, weight_decay=1),
+        optim.AdamW(10, weight_decay=1),
+        optim.LAMB(10),
+        SignDescent(10),
+    ],
+)
+def test_parameters_stay_finite_when_the_update_and_not_the_loss_diverges(optimizer):
+    model = nn.Sequential([nn.Dense(1, dtype="float32"), nn.Tanh()])
+    with pytest.raises(FloatingPointError, match="not finite"):
+        model.build(X, rng=0).fit(X, Y, optimizer=optimizer, epochs=99, rng=0)
+    assert all(np.isfinite(array).all() for array in model.parameters().values())
+
+
 def test_a_bad_step_changes_nothing():
     model = nn.Sequential([nn.Dense(1), nn.BatchNorm()]).build(X, rng=0)
     optimizer = optim.Adam()

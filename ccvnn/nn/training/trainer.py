@@ -61,7 +61,7 @@ class Trainer:
 
     ``trainer.step(*batch)`` calls ``loss_fn(*batch)``, which may call and differentiate the models,
     moves their trainable parameters, and returns the loss from before the move. The whole step is
-    one compiled program. If the loss or a gradient's norm is not finite it raises
+    one compiled program. If the loss or an update is not finite, or is about to overflow, it raises
     FloatingPointError, and nothing changes.
 
     Parameters
@@ -130,14 +130,9 @@ class Trainer:
             raise ValueError("the loss has no gradient by any trainable parameter of the models")
         gradients = [wrap(node) for node in section.pull([p.constant(1, value.dtype)])]
         weight = self.batch_weight(*batch, **options) if self.batch_weight else 1
-
-        # Checking before the move lets it be made in place. A gradient with a finite square cannot
-        # overflow a parameter, unless that is a float16.
         check = functools.partial(_ensure_finite, wrap(value))
         by_variable = dict(zip(variables, gradients, strict=True))
         finite = self.optimizer.update(by_variable, self._members, weight, check)
-        if narrow := [v.read() for v in variables if v.array.dtype == np.float16]:
-            finite = check(narrow) & finite
         loss = np.where(finite, wrap(value), 0)
         return (loss, result[1]) if self.has_aux else loss
 
