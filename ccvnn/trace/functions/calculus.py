@@ -94,8 +94,12 @@ def interp(
     x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None, period: Any = None
 ) -> Any:
     x, xp, fp = (array(each).astype(np.float64) for each in (x, xp, fp))
-    if xp.ndim != 1 or xp.shape != fp.shape or not xp.size:
+    if xp.ndim != 1 or xp.shape != fp.shape:
         raise ValueError(f"interp needs xp and fp of one length, not {xp.shape} and {fp.shape}")
+    if not x.size:
+        return x
+    if not xp.size:
+        raise ValueError("interp needs at least one sample")
     if period is not None:
         period, left, right = abs(period), None, None
         x, order = x % period, np.argsort(xp % period)
