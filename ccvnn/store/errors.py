@@ -26,6 +26,8 @@ def translate(error: sqlite3.Error, file: str) -> Exception:
             return OSError(errno.ENOSPC, "The disk is full", file)
         case ["BUSY" | "LOCKED", *_]:
             return TimeoutError(f"{file} is still locked by another reader or writer")
+        case ["READONLY", "DBMOVED"]:
+            return FileNotFoundError(errno.ENOENT, "The file was moved, replaced or deleted", file)
         case ["READONLY" | "PERM", *_]:
             return PermissionError(errno.EACCES, "The file or its folder is read-only", file)
         case ["IOERR" | "CANTOPEN", *_]:

@@ -47,6 +47,8 @@ class Store(MutableMapping[str, NDArray[Any]]):
     def __init__(self, source: Source, mode: str = "r", *, timeout: float = 600.0) -> None:
         if mode not in ("r", "a"):
             raise ValueError(f"mode is {mode!r}; it must be 'r' to read, or 'a' to write as well")
+        if timeout is None or not timeout >= 0:
+            raise ValueError(f"timeout is {timeout!r}; it must be a number of seconds, or math.inf")
         self._database = Database(source, mode == "a", timeout)
 
     def read(
@@ -79,6 +81,7 @@ class Store(MutableMapping[str, NDArray[Any]]):
         if out is not None:
             if not isinstance(out, np.ndarray):
                 raise TypeError(f"out must be an array, not {type(out).__name__}")
+            dtypes.name_of(out.dtype)
             if not out.flags.writeable:
                 raise ValueError("out is read-only")
             if wanted is not None and wanted != out.dtype:

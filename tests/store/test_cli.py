@@ -137,3 +137,8 @@ def test_it_runs_as_a_module(path):
         [sys.executable, "-m", "ccvnn", "ls", path], capture_output=True, text=True
     )
     assert (done.returncode, done.stderr.startswith("ccvnn: [Errno 2]")) == (2, True)
+
+
+def test_an_archive_of_dates_and_records_equals_itself(run):
+    np.savez("a.npz", days=np.array(["NaT"], "M8[D]"), records=np.array([(np.nan, 1)], "f4,i4"))
+    assert run("diff a.npz a.npz") == (0, "")

@@ -272,3 +272,18 @@ except TimeoutError as error:
     with ccvnn.Store(path, "a") as store, store.transaction():
         assert ccvnn.load(path) == {}
         assert "locked" in python(code, path).communicate()[0]
+
+
+def test_a_write_to_a_file_that_has_gone_says_so(path):
+    with ccvnn.Store(path, "a") as store:
+        os.remove(path)
+        with pytest.raises(FileNotFoundError, match="moved, replaced or deleted"):
+            store["x"] = 1
+
+
+def test_numbers_are_not_read_into_text_nor_waited_for_without_a_time(path):
+    ccvnn.save(path, {"x": [0.125]})
+    with ccvnn.Store(path) as store, pytest.raises(TypeError, match="only numbers"):
+        store.read("x", out=np.empty(1, "U3"))
+    with pytest.raises(ValueError, match="timeout is None"):
+        ccvnn.Store(path, timeout=None)
