@@ -254,7 +254,8 @@ class Row:
             raise ValueError(f"tensor {self.name!r} gives shape {shape}, but out has {out.shape}")
         # Types from ml_dtypes have no kind of their own, but most widen safely to float32.
         like = np.float32 if dtype.kind == "V" and not np.can_cast(dtype, np.int8) else dtype
-        if not (cast or dtype == out.dtype or np.can_cast(like, out.dtype, "same_kind")):
+        rule: Any = "safe" if out.dtype.kind in "iu" else "same_kind"  # integers would wrap
+        if not (cast or dtype == out.dtype or np.can_cast(like, out.dtype, rule)):
             raise TypeError(
                 f"tensor {self.name!r} is {dtype}, which out's {out.dtype} cannot hold."
                 " Pass that dtype as well, to convert all the same."

@@ -68,7 +68,7 @@ class Store(MutableMapping[str, NDArray[Any]]):
             Convert as `astype` does, a block at a time.
         out : ndarray, optional
             An array of the result's shape to fill and return. It may have any strides, and
-            another dtype of the same kind or a wider one. If the row proves to be damaged, part
+            a wider dtype, or any float's for a float row. If the row proves to be damaged, part
             of it may have been filled.
         rows : slice, optional
             Read this part of the first axis. The rest of a plain row is not touched.

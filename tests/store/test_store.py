@@ -80,6 +80,14 @@ def test_out_is_checked(connection):
             assert store.read(name, out=np.zeros(3, dtype)).tolist() == [1.5] * 3
 
 
+def test_integers_do_not_wrap_into_out(connection):
+    store = ccvnn.Store(connection, "a")
+    store["n"] = np.array([300], np.int16)
+    with pytest.raises(TypeError, match="cannot hold"):
+        store.read("n", out=np.zeros(1, np.int8))
+    assert store.read("n", out=np.zeros(1, np.int32)) == 300
+
+
 def test_split_rows_stream(path):
     x = noise((2000, 2000)).T
     out = np.empty(x.shape)
