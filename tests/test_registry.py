@@ -71,6 +71,8 @@ def test_arguments_mean_what_they_do_in_numpy(function):
         pytest.skip("this NumPy gives it no signature")
     for ours, other in zip(positional(FUNCTIONS[function]), theirs, strict=False):
         assert ours.name == other.name or other.kind == other.POSITIONAL_ONLY
+        if (function, other.name) == (np.reshape, "shape"):
+            continue  # NumPy 2.3 gives it a default only to admit the deprecated `newshape`
         assert ours.default == other.default or other.default in (np._NoValue, other.empty)
 
 
