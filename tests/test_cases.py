@@ -5,20 +5,17 @@ from tests.cases import CASES
 from tests.cases.table import Real
 from tests.checks import check_batched, check_derivatives, check_values
 
-# Values are checked on each instruction set. The transforms give the same graphs on all of them.
-pytestmark = pytest.mark.sanitized
+pytestmark = pytest.mark.kernels
 every_case = pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
 
 
 @every_case
-@pytest.mark.kernels
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 def test_values(case, dtype):
     check_values(case.function, *case.arguments(dtype))
 
 
 @every_case
-@pytest.mark.kernels
 def test_values_of_awkward_arrays(case):
     """Reversed, gapped, in Fortran order and read-only."""
 
@@ -61,7 +58,6 @@ VARIANTS = {
 
 
 @every_case
-@pytest.mark.kernels
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
 def test_values_of_other_kinds(case):
     """Wherever NumPy has an answer."""

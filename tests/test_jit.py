@@ -73,6 +73,21 @@ def test_a_python_integer_must_fit():
         ccvnn.jit(lambda x, k: x + k)(X.astype("int8"), 300)
 
 
+@pytest.mark.parametrize(
+    ("function", "error"),
+    [
+        (lambda n: n**3, OverflowError),
+        (lambda n: -n * n * n, OverflowError),
+        (lambda n: 1 << n, OverflowError),
+        (lambda n: 7 // (n - 3_000_000), ZeroDivisionError),
+    ],
+)
+def test_python_integers_never_wrap(function, error):
+    assert ccvnn.jit(function)(20) == function(20)
+    with pytest.raises(error):
+        ccvnn.jit(function)(3_000_000)
+
+
 def test_static_arguments():
     f = ccvnn.jit(lambda x, n, sign="+": x[:n] if sign == "+" else -x[:n], static_argnums=1)
     assert_same([f(X, 1), f(X, n=2), f(X, 1, "-")], [X[:1], X, -X[:1]])

@@ -39,6 +39,20 @@ def _in_place(ufunc: np.ufunc) -> Callable[[Symbol, Any], Any]:
     return lambda self, other: ufunc(self, other, out=self)
 
 
+def _as_python_would(ufunc: np.ufunc, operands: tuple[Any, ...], result: Node) -> Node:
+    """Make the call raise where arithmetic on Python integers would not give this int64."""
+    reals = [FUNCTIONS[np.astype](x, np.float64) for x in operands]
+    if ufunc in (np.floor_divide, np.remainder, np.divmod):
+        ok = p.ensure((reals[1] != 0).node, ZeroDivisionError, "integer division by zero")
+    elif ufunc in (np.add, np.subtract, np.multiply, np.power, np.left_shift):
+        estimate = reals[0] * 2 ** reals[1] if ufunc is np.left_shift else ufunc(*reals)
+        message = "a Python integer has outgrown 64 bits; pass it as a float, or make it static"
+        ok = p.ensure((abs(estimate) < 2.0**63).node, OverflowError, message)
+    else:
+        return result
+    return p.where(ok, result, 0)
+
+
 def _bool_as_int(x: Any) -> Any:
     if isinstance(x, Symbol) and x.dtype == bool:
         return wrap(p.cast(x.node, np.int64))
@@ -162,6 +176,8 @@ class Symbol:
             operands = tuple(map(_bool_as_int, operands))
         results = self.__array_ufunc__(ufunc, "__call__", *operands)
         for result in results if isinstance(results, tuple) else [results]:
+            if result.dtype.kind == "i":
+                result._node = _as_python_would(ufunc, operands, result.node)
             result.weak = True
         return results
 
