@@ -4,6 +4,7 @@ import builtins
 
 import numpy as np
 
+cimport cython
 cimport numpy as cnp
 from cpython.exc cimport PyErr_CheckSignals
 from cpython.mem cimport PyMem_Calloc, PyMem_Free, PyMem_Malloc
@@ -32,6 +33,7 @@ cnp.import_array()
 
 cdef double SECONDS_BETWEEN_POLLS = 0.05
 cdef double STEPS_BETWEEN_CLOCKS = 250_000
+cdef double BRIEF_CYCLES = 20_000  # releasing the GIL for less would cost more than it frees
 cdef Py_ssize_t LARGEST_KEPT_ARENA = 256 << 20
 
 # Arenas that no call is using. All programs share them, so memory follows the largest need.
@@ -41,18 +43,6 @@ cdef enum:
     RUNNING
     FAULTED
     INTERRUPTED
-
-# One call's way through a run of regions.
-cdef struct Job:
-    char** bases
-    Tiling* tiling
-    bint interruptible
-    int state
-    int faulty  # the instruction, and what its kernel returned
-    Py_ssize_t fault
-    char gap[64]  # the rest changes often, so it stays off the cache line that workers read
-    double steps  # that the caller has taken since it last looked at the clock
-    double next_poll
 
 
 cdef Py_ssize_t run_loops(const Code* code, int level, char** start, bint fresh) noexcept nogil:
@@ -132,6 +122,7 @@ cdef char* aligned_start(cnp.ndarray memory):
     return start + (-<size_t>start & 63)
 
 
+@cython.final
 cdef class Executable:
     """A program linked to this machine's kernels. Several threads may run it at once."""
 
@@ -140,6 +131,8 @@ cdef class Executable:
         self.program, self.steps, self.commit = program, program.steps, program.commit
         self.allocations = [Layout(array) for array in program.outputs]
         self.threads = min(program.threads, max([r.parts for r in program.regions], default=1))
+        cycles = sum([region.cycles for region in program.regions])
+        self.is_brief = self.threads == 1 and cycles < BRIEF_CYCLES
         self.arena_bytes = program.arena_bytes + self.threads * program.scratch_bytes + ALIGNMENT
 
         self.constants = np.empty(program.constant_bytes + ALIGNMENT, np.uint8)
@@ -226,18 +219,25 @@ cdef class Executable:
 
     cdef int run_regions(self, char** bases, Py_ssize_t start, Py_ssize_t stop) except -1:
         cdef Job job
-        cdef Py_ssize_t i = start
+        cdef Py_ssize_t i
         job.bases, job.state, job.steps, job.next_poll = bases, RUNNING, 0, 0
-        with nogil:
-            while i < stop and job.state == RUNNING:
-                job.tiling, job.interruptible = &self.tilings[i], i < self.commit
-                run_parts(run_part, &job, job.tiling.parts, self.threads)
-                i += 1
+        if self.is_brief:
+            i = self.run_until_fault(&job, start, stop)
+        else:
+            with nogil:
+                i = self.run_until_fault(&job, start, stop)
         if job.state == INTERRUPTED:
             raise_pending()
         if job.state == FAULTED:
             raise fault_of(self.steps[i - 1].instructions[job.faulty], job.fault)
         return 0
+
+    cdef Py_ssize_t run_until_fault(self, Job* job, Py_ssize_t i, Py_ssize_t stop) noexcept nogil:
+        while i < stop and job.state == RUNNING:
+            job.tiling, job.interruptible = &self.tilings[i], i < self.commit
+            run_parts(run_part, job, job.tiling.parts, self.threads)
+            i += 1
+        return i
 
     cdef int call_host(self, call, char** bases) except -1:
         cdef Address address
