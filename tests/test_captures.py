@@ -5,6 +5,7 @@ import contextvars
 import cProfile
 import dataclasses
 import functools
+import gc
 import importlib
 import itertools
 import random
@@ -259,6 +260,28 @@ def test_counting_traces_does_not_cause_them():
     for x in (X, X[:1], X, X[:1]):
         f(x)
     assert len(log) == tally["n"] == holder.n == count == 2
+
+
+def test_the_garbage_collectors_callbacks_are_not_guarded():
+    traces, clock = [], types.SimpleNamespace(ticks=0)
+
+    def callback(phase, info):
+        clock.ticks = clock.ticks + 1
+
+    @ccvnn.jit
+    def f(x):
+        traces.append([[] for _ in range(50_000)])
+        return x
+
+    gc.callbacks.append(callback)
+    try:
+        for _ in range(2):
+            f(X)
+            gc.collect(0)
+    finally:
+        gc.callbacks.remove(callback)
+    assert len(traces) == 1
+    assert gc.isenabled()
 
 
 def test_a_profiler_keeps_running():

@@ -77,5 +77,5 @@ def test_arguments_mean_what_they_do_in_numpy(function):
 
 
 def test_the_list_in_the_docs_is_current():
-    listed = (Path(__file__).parents[1] / "docs" / "traceable.md").read_text()
+    listed = (Path(__file__).resolve().parents[1] / "docs" / "traceable.md").read_text()
     assert listed == page(), "run `python -m tests.traceable > docs/traceable.md`"

@@ -93,7 +93,7 @@ def _compare(a: Source, b: Source, name: str, rtol: float, atol: float) -> str:
 def _compare_values(a: NDArray[Any], b: NDArray[Any], rtol: float, atol: float) -> list[str]:
     """NaN equals NaN here. Integers are subtracted as integers, since floats would round them."""
     if not (np.can_cast(a.dtype, np.clongdouble) and np.can_cast(b.dtype, np.clongdouble)):
-        same_bits = a.dtype == b.dtype and a.tobytes() == b.tobytes()  # NaT, or NaN in a record
+        same_bits = a.dtype == b.dtype and a.ravel().tobytes() == b.ravel().tobytes()  # NaT, say
         return [] if same_bits or np.array_equal(a, b) else ["the values differ"]
     count, largest = 0, np.float64(0)
     a, b = np.require(a, requirements="C"), np.require(b, requirements="C")

@@ -57,7 +57,9 @@ def encode(name: str, value: ArrayLike, codecs: Sequence[Codec]) -> Content:
     if codecs and array.nbytes == size and (content := _compress(array, form, codecs)):
         return content
     if array.nbytes == size <= BLOCK:
-        return Content(form, 0, size, [array.astype(form.stored_dtype, copy=False).tobytes()])
+        return Content(
+            form, 0, size, [array.astype(form.stored_dtype, order="C", copy=False).tobytes()]
+        )
     padding = [bytes(size - array.nbytes)]
     return Content(
         form, 0, size, itertools.chain(streaming.drain(array, form.stored_dtype), padding)

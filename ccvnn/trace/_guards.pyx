@@ -1,5 +1,7 @@
 """The fast half of guarding captured values: seeing what code runs, and checking before a call."""
 
+import gc
+
 import numpy as np
 
 cimport numpy as cnp
@@ -30,12 +32,16 @@ cdef tuple PLAIN = (int, str, bytes, bool)
 
 
 cdef class Watcher:
-    """Collects the Python code that this thread runs in a block, apart from imports."""
+    """Collects the Python code that this thread runs in a block, apart from imports.
+
+    The garbage collector waits meanwhile, or its callbacks and finalizers would be collected too.
+    """
 
     cdef readonly dict ran  # (code, globals), by their ids
     cdef Py_tracefunc outer_function
     cdef object outer_state
     cdef PyFrameObject* importing
+    cdef bint was_collecting
 
     def __init__(self):
         self.ran = {}
@@ -44,12 +50,16 @@ cdef class Watcher:
         cdef PyThreadState* thread = PyThreadState_Get()
         self.outer_function = thread.c_profilefunc
         self.outer_state = <object>thread.c_profileobj if thread.c_profileobj else missing
+        self.was_collecting = gc.isenabled()
+        gc.disable()
         PyEval_SetProfile(observe, <PyObject*>self)
         return self
 
     def __exit__(self, *_):
         cdef PyObject* state = NULL if self.outer_state is missing else <PyObject*>self.outer_state
         PyEval_SetProfile(self.outer_function, state)
+        if self.was_collecting:
+            gc.enable()
 
 
 cdef int observe(PyObject* state, PyFrameObject* frame, int event, PyObject* detail) except -1:

@@ -7,7 +7,7 @@ import numpy as np
 
 def assert_same(actual, expected):
     assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
-    assert actual.tobytes() == expected.tobytes()
+    assert actual.ravel().tobytes() == expected.ravel().tobytes()
 
 
 def sql(path, statement, *values):
