@@ -79,6 +79,13 @@ def test_dead_code_and_views_cost_nothing():
     assert kernels(*program_of(f, np.ones((300, 40))).regions) == {"sin": 1}
 
 
+def test_a_result_that_is_a_copy_keeps_its_order():
+    x = np.arange(12.0).reshape(3, 4).T
+    result = ccvnn.jit(lambda x: x)(x)
+    assert result.strides == x.strides
+    assert_same(result, x)
+
+
 def test_an_empty_array_has_no_tiles():
     assert ccvnn.jit(lambda a: np.cumsum(a, 1))(np.ones((3, 0))).shape == (3, 0)
 

@@ -64,7 +64,8 @@ def lay_out(graph: Graph, strides: Sequence[Strides]) -> tuple[Graph, Layouts]:
     for x in (new[old] for old in graph.outputs):
         owner = x.inputs[0] if x.op is p.reshape and is_view(x) else x
         if not owner.inputs or owner.op.form == "view" or owner in claimed:
-            x = owner = copied(x)
+            x = owner = p.copy(x)
+            layouts[x] = _like_inputs(x, layouts)
         outputs.append(x)
         claimed.add(owner)
     return Graph(graph.inputs, tuple(outputs)), layouts
