@@ -44,18 +44,15 @@ def lay_out(graph: Graph, strides: Sequence[Strides]) -> tuple[Graph, Layouts]:
     layouts = dict(zip(graph.inputs, strides, strict=True))
     new = {x: x for x in graph.inputs}
 
-    def copied(x: Node) -> Node:
-        x = p.copy(x)
-        layouts[x] = dense_strides(x.shape, x.dtype.itemsize)
-        return x
-
     for old in postorder(graph.outputs):
         if old in new:
             continue
         current_source.set(old.source)
         inputs = tuple([new[x] for x in old.inputs])
         if is_view(old) and _viewed(old, layouts[inputs[0]]) is None:
-            inputs = (copied(inputs[0]),)
+            dense = p.copy(inputs[0])
+            layouts[dense] = dense_strides(dense.shape, dense.dtype.itemsize)
+            inputs = (dense,)
         new[old] = node = old.on(inputs)
         viewed = _viewed(node, layouts[inputs[0]]) if is_view(node) else None
         layouts[node] = _like_inputs(node, layouts) if viewed is None else viewed

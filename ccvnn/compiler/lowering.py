@@ -19,7 +19,7 @@ def lower(
     graph: Graph, layouts: Layouts, groups: list[Group], target: Target, updates: Sequence[int]
 ) -> Program:
     """Return the program, its buffers not yet placed."""
-    program = Program(target.threads, len(graph.inputs))
+    program = Program(target.threads)
     returned = graph.outputs[: len(graph.outputs) - len(updates)]
     storage = Storage(program, layouts, graph.inputs, returned)
 

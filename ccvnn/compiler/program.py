@@ -107,7 +107,6 @@ class Program:
     """Steps to run in order. Those from `commit` on overwrite inputs, and are not interrupted."""
 
     threads: int
-    inputs: int = 0
     outputs: list[Array] = field(default_factory=list)
     constants: dict[Buffer, bytes] = field(default_factory=dict)
     steps: list[Region | HostCall] = field(default_factory=list)
