@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
+from ccvnn.extras import need
 from ccvnn.graph import Spec
 from ccvnn.nn import data, naming
 from ccvnn.nn.running import Build, Run, Values
@@ -164,6 +165,4 @@ def to_dot(model: Layer, *examples: Any) -> str:
 
 def draw(model: Layer, *examples: Any) -> Any:
     """Return `to_dot` as a ``graphviz.Source``, which shows in notebooks and renders to files."""
-    import graphviz
-
-    return graphviz.Source(to_dot(model, *examples))
+    return need("graphviz", "plots").Source(to_dot(model, *examples))

@@ -4,6 +4,8 @@ from typing import Any
 
 import numpy as np
 
+from ccvnn.extras import need
+
 
 class History(dict[str, list[float]]):
     """Each epoch's "loss" and metrics, and the same with "val_" in front for validation data."""
@@ -25,8 +27,7 @@ class History(dict[str, list[float]]):
         label : str, optional
             Names this run in the legend.
         """
-        from matplotlib import pyplot, ticker
-
+        pyplot, ticker = need("matplotlib.pyplot", "plots"), need("matplotlib.ticker", "plots")
         names = names or tuple(name for name in self if not name.startswith("val_"))
         if not names or any(name not in self for name in names):
             raise ValueError(f"the history has {list(self)}, so it cannot draw {list(names)}")

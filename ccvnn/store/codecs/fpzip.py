@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ccvnn.extras import need
 from ccvnn.store.codecs import _fpzip
 from ccvnn.store.codecs.base import Codec, Encoded, Shape, is_finite, need_bytes, need_dtype
 from ccvnn.store.dtypes import DType
@@ -22,11 +23,7 @@ class Fpzip(Codec):
     name, identifier = "fpzip", 0xF7217
 
     def encode(self, array: NDArray[Any]) -> Encoded | None:
-        try:
-            import fpzip
-        except ImportError as error:
-            raise ImportError("writing fpzip needs `pip install ccvnn[fpzip]`") from error
-
+        fpzip = need("fpzip", "fpzip")
         if array.dtype.name not in PRECISION or array.size not in SIZES:
             return None
         if not is_finite(array):  # predictions from NaN or infinity differ between processors
