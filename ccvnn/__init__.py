@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from ccvnn import ops
 from ccvnn.cpu import get_num_threads, set_num_threads
+from ccvnn.graph import Spec
 from ccvnn.transforms import (
     custom_vjp,
     grad,
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
     from ccvnn.store import Store, load, save
 
 __all__ = [
+    "Spec",
     "Store",
     "custom_vjp",
     "get_num_threads",

@@ -40,11 +40,10 @@ def __dir__() -> list[str]:
 
 
 def _is_traced(values: Any) -> bool:
-    leaves, structure = flatten(values)
-    return any(isinstance(x, Dim) for x in structure) or any(
-        isinstance(x, Symbol)
+    return any(
+        isinstance(x, Symbol | Dim)
         or (isinstance(x, numpy.ndarray) and x.dtype == object and _is_traced(x.tolist()))
-        for x in leaves
+        for x in flatten(values)[0]
     )
 
 

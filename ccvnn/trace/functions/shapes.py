@@ -7,6 +7,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from ccvnn import primitives as p
+from ccvnn.graph.dim import exact_quotient
 from ccvnn.trace.functions.arguments import array, axes_of, shape_of
 from ccvnn.trace.registry import METHODS, implements
 from ccvnn.trace.symbol import Symbol, lift, wrap
@@ -36,9 +37,8 @@ def reshape(a: Any, shape: Any, order: str = "C") -> Symbol:
             f"a traced array has no layout, so order must be 'C' or 'F', not {order!r}"
         )
     if lengths.count(-1) == 1:
-        known = math.prod(n for n in lengths if n != -1)
-        if known != 0 and a.size // known * known == a.size:
-            lengths[lengths.index(-1)] = a.size // known
+        missing = exact_quotient(a.size, math.prod(n for n in lengths if n != -1))
+        lengths[lengths.index(-1)] = -1 if missing is None else missing
     if any(isinstance(n, int) and n < 0 for n in lengths):
         raise ValueError(f"cannot reshape an array of shape {a.shape} into shape {tuple(lengths)}")
     if order == "F":

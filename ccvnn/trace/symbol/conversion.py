@@ -8,6 +8,7 @@ from numpy.typing import DTypeLike
 
 from ccvnn import primitives as p
 from ccvnn.graph import Dim, Node, Shape
+from ccvnn.trace.context import active_trace, begin_operation
 from ccvnn.trace.symbol.classes import Symbol, argument, is_weak, wrap
 
 _WEAK_TYPES = {"b": bool, "i": int, "f": float}
@@ -111,3 +112,12 @@ def _constant(array: np.ndarray[Any, Any]) -> Node:
         if bits.flat[0] == bits.flat[-1] and (bits == bits.flat[0]).all():
             return p.broadcast(p.constant(array.flat[0]), array.shape)
     return p.constant(array)
+
+
+def _as_symbol(length: Dim) -> Symbol:
+    begin_operation()
+    return lift(length)
+
+
+Dim.as_symbol = _as_symbol
+Dim.is_tracing = lambda: active_trace.get() is not None

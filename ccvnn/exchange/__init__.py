@@ -1,0 +1,1 @@
+"""Files that carry a computation elsewhere: bundles, safetensors and ONNX."""
