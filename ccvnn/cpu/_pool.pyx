@@ -51,6 +51,7 @@ cdef list workers = []
 cdef object roster_lock = threading.RLock()
 
 max_threads = MAX_THREADS
+cdef public int ccvnn_thread_pool = 1  # the symbol by which threadpoolctl knows this library
 
 
 cdef double now() noexcept nogil:

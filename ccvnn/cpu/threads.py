@@ -8,6 +8,8 @@ import threading
 from collections.abc import Iterator
 from typing import Any
 
+import threadpoolctl
+
 from ccvnn.compiler import Target
 from ccvnn.cpu import _pool, library
 
@@ -38,14 +40,32 @@ def set_num_threads(n: int) -> None:
         raise ValueError(f"the number of threads must be from 1 to {_pool.max_threads}, not {n}")
     if n < target.threads:
         _pool.stop_workers()
-    target = target._replace(threads=int(n))
+    if n != target.threads:  # a new target recompiles
+        target = target._replace(threads=int(n))
+
+
+class _Controller(threadpoolctl.LibController):  # type: ignore[misc]
+    """Lets ``threadpool_info`` list our pool, and ``threadpool_limits`` cap it."""
+
+    user_api = internal_api = "ccvnn"
+    filename_prefixes, check_symbols = ("_pool",), ("ccvnn_thread_pool",)
+
+    def get_num_threads(self) -> int:
+        return get_num_threads()
+
+    def set_num_threads(self, num_threads: int) -> None:
+        set_num_threads(min(max(num_threads, 1), _pool.max_threads))
+
+    def get_version(self) -> None:
+        return None
+
+
+threadpoolctl.register(_Controller)
 
 
 @functools.cache
 def _blas() -> Any:
-    from threadpoolctl import ThreadpoolController
-
-    return ThreadpoolController().select(user_api="blas")
+    return threadpoolctl.ThreadpoolController().select(user_api="blas")
 
 
 _blas_lock = threading.Lock()

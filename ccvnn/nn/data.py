@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from ccvnn.foreign import is_array
 from ccvnn.graph import Spec
 from ccvnn.trace import located_errors
 from ccvnn.trace.checks import require
@@ -51,7 +52,7 @@ def spec_of(x: Any) -> Spec:
 
 def several(x: Any, count: int) -> tuple[Any, ...]:
     """Return one item for each input or output. A list is data, unless it has `count` arrays."""
-    listed = isinstance(x, list) and 1 < count == len(x) and all(hasattr(a, "shape") for a in x)
+    listed = isinstance(x, list) and 1 < count == len(x) and all(map(is_array, x))
     return tuple(x) if listed or isinstance(x, tuple) else (x,)
 
 
@@ -157,7 +158,7 @@ class Stream:
     """The user's own batches: an iterable, or a function that returns one for each pass."""
 
     def __init__(self, source: Any, checked: Callable[..., Batch], passes: int) -> None:
-        if hasattr(source, "shape") or not (callable(source) or np.iterable(source)):
+        if is_array(source) or not (callable(source) or np.iterable(source)):
             raise TypeError("without y, x must be an iterable of (x, y) batches")
         if passes > 1 and isinstance(source, Iterator):
             raise ValueError(

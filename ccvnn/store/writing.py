@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from ccvnn.foreign import to_numpy
 from ccvnn.store import layout, schema, streaming
 from ccvnn.store.codecs import Codec
 from ccvnn.store.codecs.palettes import Palettized
@@ -49,7 +50,7 @@ def encode(name: str, value: ArrayLike, codecs: Sequence[Codec]) -> Content:
     try:
         if type(value) is not np.ndarray and isinstance(value, np.ma.MaskedArray):
             raise TypeError("its mask would be lost; store its .data and its .mask separately")
-        array = np.asarray(value)
+        array = to_numpy(value)
         form = layout.choose(array.dtype, array.shape)
     except (TypeError, ValueError) as error:
         raise type(error)(f"tensor {name!r}: {error}") from None

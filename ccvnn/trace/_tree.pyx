@@ -7,10 +7,13 @@ preorder, so that hashing it is quick.
 
 import sys
 from dataclasses import fields
+from types import FunctionType
 
 import numpy as np
 
 cimport numpy as cnp
+
+from ccvnn.foreign import is_array
 
 cnp.import_array()
 
@@ -24,6 +27,7 @@ cdef enum:
 
 cdef int MAX_DEPTH = 200
 cdef tuple FLOATS = (float, np.float16, np.float32)
+cdef tuple NEVER_ARRAYS = (str, range, type, FunctionType)  # common, and quicker to rule out
 cdef tuple NUMBERS = (int, float, complex, np.number, np.bool_)
 
 
@@ -41,7 +45,9 @@ cdef bint is_leaf(object x) except -1:
     if hasattr(kind, "stands_for_generator"):
         return True
     random = sys.modules.get("numpy.random")
-    return random is not None and isinstance(x, random.Generator)
+    if random is not None and isinstance(x, random.Generator):
+        return True
+    return kind not in NEVER_ARRAYS and is_array(x)
 
 
 cdef inline int emit(list tokens, int tag, kind, detail) except -1:

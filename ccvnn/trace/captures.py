@@ -8,6 +8,7 @@ which costs a needless trace at worst.
 import array
 import functools
 import gc
+import mmap
 import random
 import sys
 import weakref
@@ -158,6 +159,8 @@ class Captures:
                 self._items(value)
             if isinstance(value, dict):
                 self._items(value.values())
+            elif not isinstance(value, _COLLECTIONS):
+                self._visit_shared_memory(value)
             self._visit_instance(value)
 
     def _visit_array(self, value: np.ndarray[Any, Any]) -> None:
@@ -174,6 +177,19 @@ class Captures:
         if hasattr(value, "__dict__"):  # a subclass, such as a masked array
             for name in vars(value):
                 self._item(vars(value), name, name)
+
+    def _visit_shared_memory(self, value: Any) -> None:
+        """Guard another library's array through a view. `__array__` might load or compute it."""
+        view = np.from_dlpack if hasattr(type(value), "__dlpack__") else _buffer_of
+        try:
+            self._queue.append((view(value), None))
+        except (
+            BufferError,
+            RuntimeError,
+            TypeError,
+            ValueError,
+        ):  # it is no array that we can read
+            return
 
     def _visit_module(self, module: ModuleType) -> None:
         if not is_library_module(module.__name__):
@@ -218,7 +234,7 @@ class Captures:
         if isinstance(own, dict):
             names = self._named(own, None)
             # Library code reads attributes too, and it was not watched.
-            packages = {base.__module__.partition(".")[0] for base in kind.__mro__}
+            packages = {str(base.__module__).partition(".")[0] for base in kind.__mro__}
             if isinstance(value, Mapping) or packages & {"numpy", "scipy", "collections"}:
                 names = list(own)
             elif "ccvnn" in packages:
@@ -252,6 +268,11 @@ def _memory_under(view: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
     while getattr(base, "base", None) is not None:
         base = base.base
     return base if isinstance(base, np.ndarray) and base.nbytes < view.nbytes else view
+
+
+def _buffer_of(value: Any) -> np.ndarray[Any, Any] | None:
+    # A map that is viewed cannot be closed.
+    return None if isinstance(value, mmap.mmap) else np.asarray(memoryview(value))
 
 
 def _contents(cell: CellType) -> Any:

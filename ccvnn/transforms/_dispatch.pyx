@@ -12,6 +12,7 @@ from ccvnn.trace._guards cimport Guards
 from ccvnn.trace._tree cimport Static, flatten_into, unflatten
 
 from ccvnn.cpu import threads
+from ccvnn.foreign import is_array
 from ccvnn.graph import Spec
 from ccvnn.trace import Argument, active_trace, begin_operation
 from ccvnn.trace.captures import is_generator
@@ -109,7 +110,7 @@ cdef made_ready(leaf):
 
 
 def copied(leaf):
-    return np.array(leaf) if hasattr(leaf, "__array__") else leaf
+    return np.array(as_array(leaf)) if is_array(leaf) else leaf
 
 
 cdef number(value):

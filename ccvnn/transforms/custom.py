@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from ccvnn import primitives as p
+from ccvnn.foreign import to_numpy
 from ccvnn.graph import Graph, Node, Spec, current_source, next_serial, postorder
 from ccvnn.primitives.views import with_batch
 from ccvnn.trace import Symbol, active_trace, argument, begin_operation, lift, node_of, wrap
@@ -31,7 +32,7 @@ def stop_gradient(x: Any) -> Any:
     """
 
     def stopped(leaf: Any) -> Any:
-        if not isinstance(leaf, Symbol) and np.asarray(leaf).dtype.kind != "O":
+        if not isinstance(leaf, Symbol) and to_numpy(leaf).dtype.kind != "O":
             return leaf
         begin_operation()
         symbol = lift(leaf)

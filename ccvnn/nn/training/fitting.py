@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ccvnn.foreign import is_array
 from ccvnn.nn import data, naming, random, running
 from ccvnn.nn.training import scoring
 from ccvnn.nn.training.callbacks import Callback, Checkpoint, Progress, ProgressBar
@@ -197,12 +198,12 @@ def _validation(
 ) -> data.Arrays | data.Stream | None:
     if given is None:
         return None
-    listed = isinstance(given, list) and any(hasattr(each, "shape") for each in given)
+    listed = isinstance(given, list) and any(map(is_array, given))
     if listed or isinstance(given, tuple):
         if len(given) in (2, 3):
             x, y, weights = (*given, None)[:3]
             return _source(read, x, y, weights, None, max(batch_size or 0, 256), epochs)
-    elif not hasattr(given, "shape") and (callable(given) or np.iterable(given)):
+    elif not is_array(given) and (callable(given) or np.iterable(given)):
         return data.Stream(given, read, epochs)
     raise ValueError("validation_data is (x, y), (x, y, weights) or an iterable of batches")
 

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from ccvnn import primitives as p
+from ccvnn.foreign import to_numpy
 from ccvnn.graph import Dim, Node, Shape
 from ccvnn.trace.context import active_trace, begin_operation
 from ccvnn.trace.symbol.classes import Symbol, argument, is_weak, wrap
@@ -49,7 +50,7 @@ def as_array(x: Any) -> np.ndarray[Any, Any]:
             f"a {type(x).__name__} has rules of its own, which a trace would lose. "
             "Convert it to a plain array first"
         )
-    array = np.asarray(x)
+    array = to_numpy(x)
     return array if array.dtype == object else array.astype(checked_dtype(array.dtype), copy=False)
 
 
