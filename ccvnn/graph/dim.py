@@ -1,7 +1,7 @@
 """Axis lengths that are not known until a graph is bound.
 
 A `Dim` is a polynomial whose factors are named lengths, ``max(p, 0)`` and ``p // k``. That is
-enough for any slice, and its form is nearly canonical, so ``x[1:]`` and ``x[:-1]`` are seen to match.
+enough for any slice, and its form is nearly canonical, so ``x[1:]`` and ``x[:-1]`` match.
 
 Our own code compares Dims by their form, and may order them where the answer is the same at every
 size. Anybody else's comparison is a traced value, so that no branch can depend on a size.
