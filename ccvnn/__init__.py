@@ -47,6 +47,7 @@ _LAZY = {
     "nn": "nn",
     "numpy": "numpy",
     "optim": "optim",
+    "sklearn": "sklearn",
     "Store": "store",
     "load": "store",
     "save": "store",

@@ -119,6 +119,7 @@ def batch_of(
     return batch
 
 
+Permute = Callable[[int], Array]  # gives an order for so many rows
 Item = tuple[range, tuple[Array, ...]]  # a batch's layout and arrays
 
 
@@ -138,10 +139,10 @@ class Arrays:
         """Return the inputs of a batch."""
         return [array[: self._size] for array in self._arrays[: self._layout.start]]
 
-    def batches(self, rng: np.random.Generator | None = None) -> Iterator[Item]:
-        """Go through the rows once; in random order if there is a generator."""
+    def batches(self, permute: Permute | None = None) -> Iterator[Item]:
+        """Go through the rows once, in their own order or in the one that `permute` gives."""
         count, size = len(self._arrays[0]), self._size
-        order = None if rng is None else rng.permutation(count)
+        order = permute and permute(count)
         row_bytes = sum(array[:1].nbytes for array in self._arrays)
         span = size * (1 + GATHERED_BYTES // (1 + size * row_bytes))
         for start in range(0, count, span):
@@ -175,7 +176,7 @@ class Stream:
         self._begun = itertools.chain([first], rest)
         return list(arrays[: layout.start])
 
-    def batches(self, rng: np.random.Generator | None = None) -> Iterator[Item]:
+    def batches(self, permute: Permute | None = None) -> Iterator[Item]:
         """Go through the batches once, in their own order."""
         begun, self._begun = self._begun, None
         return begun or self._read()

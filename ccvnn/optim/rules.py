@@ -153,7 +153,11 @@ class Adam(Optimizer):
             return 1 / first, m / (np.sqrt(peak) + self.eps), m, v, peak
         # Both corrections are applied to scalars, which saves two passes over the arrays.
         root = second**0.5
-        return root / first, m / (np.sqrt(v) + self.eps * root), m, v
+        return root / first, m / (np.sqrt(v) + self._floor(root)), m, v
+
+    def _floor(self, correction: Any) -> Any:
+        """Return what is added to the root of the uncorrected `v`."""
+        return self.eps * correction
 
     def rule(self, rate: Any, step: Any, weight: Any, gradient: Any, **slots: Any) -> Sequence[Any]:
         g = _decayed(gradient, self.weight_decay, weight)

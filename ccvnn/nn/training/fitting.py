@@ -38,7 +38,7 @@ def fit(
     optimizer: Optimizer | None = None,
     epochs: int = 1,
     batch_size: int | None = None,
-    shuffle: bool = True,
+    shuffle: bool | data.Permute = True,
     sample_weight: Any = None,
     validation_data: Any = None,
     metrics: Metrics = (),
@@ -64,8 +64,9 @@ def fit(
         In all, counting any that `resume` has behind it.
     batch_size : int, default 32
         For arrays. A short last batch is trained on too.
-    shuffle : bool
-        Whether arrays are taken in a new random order in each epoch.
+    shuffle : bool or callable
+        Whether arrays are taken in a new random order in each epoch. A function is given the
+        number of rows before each epoch, and returns as many row numbers.
     sample_weight : array, optional
         How much each row counts, in the loss and the metrics.
     validation_data : tuple or iterable, optional
@@ -113,12 +114,11 @@ def fit(
             hooks.append(bar := ProgressBar(epochs, progress.epoch))
             cleanup.callback(bar.bar.close)
 
+        permute = shuffle if callable(shuffle) else progress.rng.permutation if shuffle else None
         _tell(hooks, "on_train_begin", progress)
         while progress.epoch < epochs and not progress.stop:
             try:
-                scores = _score(
-                    scorer, trainer.step, source.batches(progress.rng if shuffle else None)
-                )
+                scores = _score(scorer, trainer.step, source.batches(permute))
             except FloatingPointError as error:
                 error.add_note(f"  in epoch {progress.epoch + 1}: {_ADVICE}")
                 raise
