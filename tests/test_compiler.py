@@ -167,3 +167,8 @@ def test_a_graph_with_a_symbolic_size_serves_any_size():
         args = [np.random.default_rng(n).random(shape) for shape in [(n, 3), (3, 3)]]
         results = Executable(compiled(graph.bind({"n": n}))).run(args)
         assert_same(results, ccvnn.value_and_grad(loss, (0, 1))(*args))
+
+
+def test_an_empty_product_keeps_its_addend():
+    result = ccvnn.jit(lambda a, b, c: a @ b + c)(np.ones((2, 0)), np.ones((0, 3)), np.arange(3.0))
+    assert result.tolist() == [[0, 1, 2]] * 2

@@ -43,7 +43,7 @@ def _terms(task: Task, private: dict[Node, Task]) -> list[tuple[int, Task]]:
 def _add_to_matmul(task: Task, private: dict[Node, Task]) -> Task | None:
     """The kernel adds last, so this rounds as the user wrote it."""
     for i, term in _terms(task, private) if task.kernel == "add" else ():
-        if term.node.op is p.contract:
+        if term.node.op is p.contract and 0 not in term.extents:  # an empty sum runs no kernel
             task.operands = [*term.operands, task.operands[1 - i]]
             task.form, task.kernel, task.extents = term.form, term.kernel, term.extents
             task.cycles = term.cycles
