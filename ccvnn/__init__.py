@@ -44,6 +44,7 @@ __all__ = [
 
 # Names whose module is imported at first use, which keeps `import ccvnn` quick.
 _LAZY = {
+    "mpi": "mpi",
     "nn": "nn",
     "numpy": "numpy",
     "optim": "optim",

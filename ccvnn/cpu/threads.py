@@ -5,7 +5,7 @@ import functools
 import operator
 import os
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import threadpoolctl
@@ -14,11 +14,16 @@ from ccvnn.compiler import Target
 from ccvnn.cpu import _pool, library
 
 
+def _usable_cpus() -> set[int]:
+    if hasattr(os, "sched_getaffinity"):
+        return os.sched_getaffinity(0)
+    return set(range(os.cpu_count() or 1))
+
+
 def _default_threads() -> int:
-    usable = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     cap = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
     limit = int(cap) if cap.isdecimal() and int(cap) else _pool.max_threads
-    return min(usable or 1, limit, _pool.max_threads)
+    return min(len(_usable_cpus()), limit, _pool.max_threads)
 
 
 target = Target(_default_threads(), library.vector_bytes)
@@ -42,6 +47,14 @@ def set_num_threads(n: int) -> None:
         _pool.stop_workers()
     if n != target.threads:  # a new target recompiles
         target = target._replace(threads=int(n))
+
+
+def share_cpus(gather: Callable[[Any], list[Any]]) -> None:
+    """Lower the default to this process's share, among those that `gather` a value from each."""
+    host, cpus = os.uname().nodename, _usable_cpus()
+    rivals = sum(there == host and bool(theirs & cpus) for there, theirs in gather((host, cpus)))
+    if target.threads == _default_threads():
+        set_num_threads(min(target.threads, max(len(cpus) // rivals, 1)))
 
 
 class _Controller(threadpoolctl.LibController):  # type: ignore[misc]

@@ -99,7 +99,13 @@ class Batch(NamedTuple):
 
 
 def batch_of(
-    counts: tuple[int, int], columns: Columns, x: Any, y: Any, weights: Any = None
+    counts: tuple[int, int],
+    columns: Columns,
+    x: Any,
+    y: Any,
+    weights: Any = None,
+    *,
+    least_rows: int = 1,
 ) -> Batch:
     """Check some data, for a model that has these numbers of inputs and outputs."""
     given = several(x, counts[0]), several(y, counts[1])
@@ -107,9 +113,8 @@ def batch_of(
     inputs, targets = (tuple(map(to_array, each)) for each in given)
     batch = Batch(inputs, targets, None if weights is None else to_array(weights))
     with located_errors():
-        if {each.shape[:1] for each in batch.arrays} in ({()}, {(0,)}) or any(
-            each.shape[:1] != inputs[0].shape[:1] for each in batch.arrays
-        ):
+        lengths = {each.shape[:1] for each in batch.arrays}
+        if len(lengths) != 1 or lengths.pop() < (least_rows,):
             shapes = ", ".join(str(each.shape) for each in batch.arrays)
             raise ValueError(f"the data needs equal numbers of rows, at least one, not {shapes}")
         if batch.weights is not None and not np.all(
@@ -123,16 +128,16 @@ Permute = Callable[[int], Array]  # gives an order for so many rows
 Item = tuple[range, tuple[Array, ...]]  # a batch's layout and arrays
 
 
+def check_batch_size(batch_size: Any) -> None:
+    """Refuse a batch size that is not a positive integer."""
+    if not isinstance(batch_size, int | np.integer) or batch_size < 1:
+        raise ValueError(f"batch_size must be at least 1, and whole, not {batch_size!r}")
+
+
 class Arrays:
     """Data that is all at hand, in memory or mapped."""
 
     def __init__(self, whole: Batch, batch_size: int) -> None:
-        if not isinstance(batch_size, int | np.integer) or batch_size < 1:
-            raise ValueError(f"batch_size must be at least 1, and whole, not {batch_size!r}")
-        if whole.weights is not None:
-            if not whole.weights.any():
-                raise ValueError("the sample weights are all zero")
-            whole = whole._replace(weights=whole.weights / whole.weights.mean(dtype=np.float64))
         self._layout, self._arrays, self._size = whole.layout, whole.arrays, batch_size
 
     def example(self) -> list[Array]:
@@ -182,12 +187,15 @@ class Stream:
         return begun or self._read()
 
     def _read(self) -> Iterator[Item]:
-        items: Iterable[Any] = self._source() if callable(self._source) else self._source
-        batch = None
-        for item in items:
+        items = self._items()
+        if (first := next(items, None)) is None:
+            raise ValueError("the iterable gave no batches")
+        yield first
+        yield from items
+
+    def _items(self) -> Iterator[Item]:
+        for item in self._source() if callable(self._source) else self._source:
             if not isinstance(item, tuple | list) or len(item) not in (2, 3):
                 raise TypeError(f"a batch is (x, y) or (x, y, weights), not {item!r:.60}")
             batch = self._checked(*item)
             yield batch.layout, batch.arrays
-        if batch is None:
-            raise ValueError("the iterable gave no batches")

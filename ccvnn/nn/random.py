@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from ccvnn import primitives as p
+from ccvnn import mpi
 from ccvnn.graph import Shape
-from ccvnn.trace import Variable, begin_operation, wrap
+from ccvnn.trace import Variable, begin_operation
 
 # The 64-bit constants are SplitMix64's (Steele, Lea and Flood, 2014), and the 32-bit multipliers
 # those of Wellons's "lowbias32". The strides are 2**64 and 2**32 over the golden ratio.
@@ -51,7 +51,8 @@ class Stream:
         # The position is added one axis at a time, so only the last sum is as large as the result.
         x, stride = key.astype(np.uint32), _ELEMENT_STRIDE
         for depth, length in enumerate(reversed(shape)):
-            along = wrap(p.iota(length)).astype(np.uint32) * np.uint32(stride)
+            ranks = mpi.training.get() if depth + 1 == len(shape) else mpi.ALONE
+            along = ranks.positions(length).astype(np.uint32) * np.uint32(stride)
             x = x + along.reshape(length, *[1] * depth)
             stride = stride * length % 2**32 if depth + 1 < len(shape) else 0
         # The key's other half goes in midway; without it, steps would be shifts of one sequence.

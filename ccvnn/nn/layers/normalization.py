@@ -7,6 +7,7 @@ from typing import Any, Unpack
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
+from ccvnn import mpi
 from ccvnn.nn.layers.base import TensorOptions, Weighted, as_flag, only_input, whole
 from ccvnn.nn.slots import State
 from ccvnn.trace.checks import require
@@ -93,10 +94,10 @@ class BatchNorm(Normalization):
             return self._over_root(x - mean, variance)
         if not x.size:
             raise ValueError(f"{self!r} cannot train on an empty batch, of shape {x.shape}")
-        axes = tuple(range(x.ndim - 1))
-        batch_mean = np.mean(x, axes)
+        axes, ranks = tuple(range(x.ndim - 1)), mpi.training.get()
+        batch_mean = ranks.mean(x, axes)
         x = x - batch_mean
-        batch_variance = np.mean(np.square(x), axes)
+        batch_variance = ranks.mean(np.square(x), axes)
         for running, batch in ((mean, batch_mean), (variance, batch_variance)):
             running[...] = self.momentum * running + (1 - self.momentum) * batch
         return self._over_root(x, batch_variance)

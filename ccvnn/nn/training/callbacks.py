@@ -43,6 +43,11 @@ class Progress:
         return self.trainer.optimizer
 
     @property
+    def rank(self) -> int:
+        """This process's rank in the communicator, or 0 without one."""
+        return self.trainer._ranks.rank
+
+    @property
     def epoch(self) -> int:
         """How many epochs have ended."""
         return self.history.epochs
@@ -192,7 +197,7 @@ class Checkpoint(Monitor):
         self.path, self.every, self.best_only = path, _positive(every, "every"), best_only
 
     def on_train_begin(self, progress: Progress) -> None:
-        checkpoints.check_writable(self.path)
+        progress.trainer._ranks.from_first(lambda: checkpoints.check_writable(self.path))
 
     def on_epoch_end(self, progress: Progress) -> None:
         if self.best_only:

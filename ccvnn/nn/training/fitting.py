@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import sys
 import threading
 from collections.abc import Callable, Iterable, Sequence
@@ -11,10 +10,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ccvnn.foreign import is_array
+from ccvnn import mpi
+from ccvnn.graph import Spec
 from ccvnn.nn import data, naming, random, running
 from ccvnn.nn.training import scoring
 from ccvnn.nn.training.callbacks import Callback, Checkpoint, Progress, ProgressBar
+from ccvnn.nn.training.feeding import Feeder, counts
 from ccvnn.nn.training.history import History
 from ccvnn.nn.training.scoring import Measure, Measures, Metrics, Scorer
 from ccvnn.nn.training.trainer import Trainer
@@ -25,7 +26,6 @@ from ccvnn.transforms.compiled import Jitted
 if TYPE_CHECKING:
     from ccvnn.nn.layer import Layer
 
-Reader = Callable[..., data.Batch]  # checks x, y and perhaps weights
 _ADVICE = "look for NaN in the data, or lower the learning rate"
 
 
@@ -46,6 +46,8 @@ def fit(
     resume: Any = None,
     rng: Any = None,
     verbose: bool | None = None,
+    comm: Any = None,
+    sharded: bool = False,
 ) -> History:
     """Train the model, building it first if need be.
 
@@ -80,6 +82,12 @@ def fit(
         Decides the first parameters, the shuffling and the dropout.
     verbose : bool, optional
         Whether to show a progress bar; by default only on a terminal.
+    comm : mpi4py communicator, optional
+        Its ranks share out each batch, starting from rank 0's parameters and `rng`. All must call
+        `fit`, and all end with the same model and history. Only rank 0 prints and saves.
+    sharded : bool
+        Whether each rank passes only its own part of the data and of the validation data.
+        `batch_size` still counts the rows of all the ranks together.
 
     Returns
     -------
@@ -89,15 +97,18 @@ def fit(
     with located_errors(), contextlib.ExitStack() as cleanup:
         if not isinstance(epochs, int | np.integer) or epochs < 0:
             raise ValueError(f"epochs cannot be negative, and must be whole, unlike {epochs!r}")
-        read = _reader(model, columns := dict(model._columns or {}))
-        source = _source(read, x, y, sample_weight, batch_size, 32, epochs)
-        validation = _validation(read, validation_data, batch_size, epochs)
+        feeder = Feeder(model, ranks := mpi.ranks_of(comm), sharded)
+        source = feeder.source(x, y, sample_weight, batch_size, 32, epochs)
+        validation = feeder.validation(validation_data, batch_size, epochs)
         measures, hooks = scoring.resolve(loss, metrics), _in_order(callbacks)
-        scorer, trainer = _trainer(model, measures, Adam() if optimizer is None else optimizer)
+        scorer, trainer = _trainer(
+            model, measures, Adam() if optimizer is None else optimizer, comm
+        )
         scorer.reset()
-        progress = Progress(trainer, random.generator(rng))
+        progress = Progress(trainer, ranks.from_first(lambda: random.generator(rng)))
 
-        model._specs = tuple(map(data.spec_of, source.example()))
+        examples = map(data.spec_of, source.example())
+        model._specs = tuple(Spec((x.shape[0] or 1, *x.shape[1:]), x.dtype) for x in examples)
         (build := running.Build(progress.rng)).through(model, model._specs)
 
         @cleanup.push
@@ -108,24 +119,28 @@ def fit(
 
         for counter in naming.counters(model):
             counter.array[...] = random.first_counter(progress.rng)
+        trainer._agree()
         if resume is not None:
             progress.load(resume)
-        if sys.stderr is not None and sys.stderr.isatty() if verbose is None else verbose:
+        verbose = sys.stderr is not None and sys.stderr.isatty() if verbose is None else verbose
+        if verbose and not ranks.rank:
             hooks.append(bar := ProgressBar(epochs, progress.epoch))
             cleanup.callback(bar.bar.close)
 
-        permute = shuffle if callable(shuffle) else progress.rng.permutation if shuffle else None
+        permute = (
+            shuffle if callable(shuffle) else feeder.shuffler(progress.rng) if shuffle else None
+        )
         _tell(hooks, "on_train_begin", progress)
         while progress.epoch < epochs and not progress.stop:
             try:
-                scores = _score(scorer, trainer.step, source.batches(permute))
+                scores = _score(scorer, trainer.step, source.batches(permute), ranks)
             except FloatingPointError as error:
                 error.add_note(f"  in epoch {progress.epoch + 1}: {_ADVICE}")
                 raise
-            if columns:
-                model._columns = columns
+            if feeder.columns:
+                model._columns = feeder.columns
             if validation is not None:
-                tested = _score(*_tester(model, measures), validation.batches())
+                tested = _score(*_tester(model, measures), validation.batches(), ranks)
                 scores |= {f"val_{name}": value for name, value in tested.items()}
             for name, value in scores.items():
                 progress.history.setdefault(name, []).append(value)
@@ -144,15 +159,18 @@ def evaluate(
     batch_size: int | None = None,
     sample_weight: Any = None,
     metrics: Metrics | None = None,
+    comm: Any = None,
+    sharded: bool = False,
 ) -> Any:
     """Return the mean loss over all rows, in test mode; with `metrics`, a dict of it and them.
 
     The arguments are as for `fit`, but batches have 1,024 rows by default.
     """
     with located_errors():
-        read = _reader(model, dict(model._columns or {}))
-        source = _source(read, x, y, sample_weight, batch_size, 1024, 1)
-        scores = _score(*_tester(model, scoring.resolve(loss, metrics or ())), source.batches())
+        feeder = Feeder(model, mpi.ranks_of(comm), sharded)
+        source = feeder.source(x, y, sample_weight, batch_size, 1024, 1)
+        tester = _tester(model, scoring.resolve(loss, metrics or ()))
+        scores = _score(*tester, source.batches(), feeder.ranks)
     return scores["loss"] if metrics is None else scores
 
 
@@ -164,9 +182,10 @@ def predict(model: Layer, x: Any, batch_size: int | None = None) -> Any:
     if type(x) is np.ndarray and batch_size is None:
         return model._test(x)
     with located_errors():
-        inputs = data.inputs_of(model._columns, data.several(x, _counts(model)[0]))
+        inputs = data.inputs_of(model._columns, data.several(x, counts(model)[0]))
         if batch_size is None or not len(inputs[0]):
             return model._test(*inputs)
+        data.check_batch_size(batch_size)
         whole = data.batch_of((len(inputs), 0), {}, inputs, ())
         parts = [model._test(*arrays) for _, arrays in data.Arrays(whole, batch_size).batches()]
     if isinstance(parts[0], tuple):
@@ -174,46 +193,22 @@ def predict(model: Layer, x: Any, batch_size: int | None = None) -> Any:
     return np.concatenate(parts)
 
 
-def _counts(model: Layer) -> tuple[int, int]:
-    """Return how many inputs and outputs a model is known to have."""
-    return len(getattr(model, "_inputs", model._specs) or ()), model.output_count
-
-
-def _reader(model: Layer, columns: data.Columns) -> Reader:
-    return functools.partial(data.batch_of, _counts(model), columns)
-
-
-def _source(
-    read: Reader, x: Any, y: Any, weights: Any, batch_size: int | None, default: int, passes: int
-) -> data.Arrays | data.Stream:
-    if y is None:
-        if weights is not None or batch_size is not None:
-            raise ValueError("batch_size and sample_weight are for arrays x and y, not for batches")
-        return data.Stream(x, read, passes)
-    return data.Arrays(read(x, y, weights), default if batch_size is None else batch_size)
-
-
-def _validation(
-    read: Reader, given: Any, batch_size: int | None, epochs: int
-) -> data.Arrays | data.Stream | None:
-    if given is None:
-        return None
-    listed = isinstance(given, list) and any(map(is_array, given))
-    if listed or isinstance(given, tuple):
-        if len(given) in (2, 3):
-            x, y, weights = (*given, None)[:3]
-            return _source(read, x, y, weights, None, max(batch_size or 0, 256), epochs)
-    elif not is_array(given) and (callable(given) or np.iterable(given)):
-        return data.Stream(given, read, epochs)
-    raise ValueError("validation_data is (x, y), (x, y, weights) or an iterable of batches")
-
-
 def _in_order(callbacks: Any) -> list[Any]:
     """Return the callbacks with checkpoints last, so that those save what the others did."""
     for each in (callbacks := list(callbacks) if isinstance(callbacks, Iterable) else [callbacks]):
         if isinstance(each, type) or not (isinstance(each, Callback) or callable(each)):
             raise TypeError(f"a callback is an instance of nn.Callback or a function, not {each!r}")
-    return sorted(callbacks, key=lambda each: isinstance(each, Checkpoint))
+    last = [each for each in callbacks if isinstance(each, Checkpoint)]
+    return [*(each for each in callbacks if not isinstance(each, Checkpoint)), _Accord(), *last]
+
+
+class _Accord(Callback):
+    """Stops every rank if the callbacks of any one have said so."""
+
+    def on_epoch_end(self, progress: Progress) -> None:
+        progress.stop = any(progress.trainer._ranks.gather(progress.stop))
+
+    on_train_begin = on_epoch_end
 
 
 def _tell(callbacks: list[Any], event: str, progress: Progress) -> None:
@@ -233,12 +228,16 @@ def _kept(model: Layer, role: str, key: Any, make: Callable[[], Any]) -> Any:
     return found[1]
 
 
-def _trainer(model: Layer, measures: Measures, optimizer: Optimizer) -> tuple[Scorer, Trainer]:
+def _trainer(
+    model: Layer, measures: Measures, optimizer: Optimizer, comm: Any
+) -> tuple[Scorer, Trainer]:
     def make() -> tuple[Scorer, Trainer]:
         scorer = Scorer(model, measures, training=True)
-        return scorer, Trainer(model, scorer, optimizer, batch_weight=lambda _, x, *__: len(x))
+        return scorer, Trainer(
+            model, scorer, optimizer, batch_weight=lambda _, x, *__: len(x), comm=comm
+        )
 
-    return _kept(model, "training", (measures, optimizer), make)
+    return _kept(model, "training", (measures, optimizer, mpi.ranks_of(comm)), make)
 
 
 def _tester(model: Layer, measures: Measures) -> tuple[Scorer, Jitted]:
@@ -250,8 +249,14 @@ def _tester(model: Layer, measures: Measures) -> tuple[Scorer, Jitted]:
     return _kept(model, "testing", (measures, threading.get_ident()), make)
 
 
-def _score(scorer: Scorer, step: Jitted, batches: Iterable[data.Item]) -> dict[str, float]:
+def _score(
+    scorer: Scorer, step: Jitted, batches: Iterable[data.Item], ranks: mpi.Ranks
+) -> dict[str, float]:
     scorer.reset()
     for layout, arrays in batches:
-        step(layout, *arrays)
-    return scorer.means()
+        if len(arrays[0]):
+            step(layout, *arrays)
+        elif scorer.training:  # the other ranks have rows, and wait for this one
+            with scorer.ignoring():
+                step(layout, *arrays)
+    return scorer.means(ranks)

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import inspect
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from ccvnn.graph import Node, next_serial, postorder
+from ccvnn.mpi import Ranks
 from ccvnn.nn import losses
 from ccvnn.nn.losses import Loss
 from ccvnn.trace import Variable, lift
@@ -137,8 +139,20 @@ class Scorer:
         for total in (self._weight, *self._totals.values()):
             total.array[...] = 0
 
-    def means(self) -> dict[str, float]:
-        """Return the loss and the metrics over the rows seen."""
-        if not (weight := float(self._weight.array)):
+    @contextlib.contextmanager
+    def ignoring(self) -> Iterator[None]:
+        """Leave whatever is scored in the block out of the totals."""
+        before = {total: total.array.copy() for total in (self._weight, *self._totals.values())}
+        yield
+        self.reset()
+        for total, value in before.items():
+            total.array[...] = value
+
+    def means(self, ranks: Ranks) -> dict[str, float]:
+        """Return the loss and the metrics over the rows that the ranks have seen."""
+        ours = {name: float(total.array) for name, total in self._totals.items()}
+        weights, totals = zip(*ranks.gather((float(self._weight.array), ours)), strict=True)
+        if not (weight := sum(weights)):
             raise ValueError("the sample weights are all zero")
-        return {name: float(total.array) / weight for name, total in self._totals.items()}
+        names = max(totals, key=len)  # a rank without rows may have none
+        return {name: sum(each.get(name, 0) for each in totals) / weight for name in names}

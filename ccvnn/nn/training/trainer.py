@@ -10,13 +10,15 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ccvnn import mpi
 from ccvnn import primitives as p
 from ccvnn.nn import _topology, checkpoints, naming
 from ccvnn.nn.checkpoints import Arrays
+from ccvnn.nn.training.steps import SharedStep, Step, rows_in
 from ccvnn.optim import Optimizer
 from ccvnn.trace import Trace, Variable, begin_operation, lift, located_errors, wrap
 from ccvnn.transforms.autodiff import Section
-from ccvnn.transforms.compiled import Jitted, check_callable
+from ccvnn.transforms.compiled import check_callable
 from ccvnn.transforms.derivatives import check_scalar
 
 if TYPE_CHECKING:
@@ -24,28 +26,6 @@ if TYPE_CHECKING:
 
 PREFIX = "training/"  # of the rows that ccv's checkpoints do not have
 _NOTES = f"{PREFIX}notes"
-
-
-class _Step(Jitted):
-    """Refuses a loss that captured live parameter arrays, which would silently get no gradient."""
-
-    def _compile(self, key: Any, arguments: Any) -> Any:
-        compiled = super()._compile(key, arguments)
-        guards = compiled.recording.guards
-        trained = self.function.__self__._trained().values()  # type: ignore[attr-defined]
-        bits = [variable.array.view(f"u{variable.array.itemsize}") for variable in trained]
-        held = []
-        for _ in range(2):  # change the last bits, then change them back
-            for each in bits:
-                each ^= 1
-            held.append(guards.hold())
-        if held == [False, True]:
-            del self._programs[key]
-            raise ValueError(
-                "the loss function uses parameter arrays from outside it, which would get no "
-                "gradient. Call model.parameters() inside it, or take a .copy() to fix the values"
-            )
-        return compiled
 
 
 def _ensure_finite(loss: Any, arrays: Sequence[Any]) -> Any:
@@ -73,7 +53,12 @@ class Trainer:
     has_aux : bool
         If true, `loss_fn` and `step` return a pair: the loss, and any other arrays.
     batch_weight : callable, optional
-        Given the batch, says how much it counts when the optimizer accumulates gradients.
+        Given the batch, says how much it counts when the optimizer accumulates gradients, and
+        among the ranks' batches.
+    comm : mpi4py communicator, optional
+        Its ranks take each step together, each with its own rows, starting from rank 0's
+        parameters. The loss is the mean of theirs, weighted by `batch_weight` or else by the
+        length of the batch's first array.
 
     Examples
     --------
@@ -86,6 +71,8 @@ class Trainer:
     True
     """
 
+    _ranks = mpi.ALONE
+
     def __init__(
         self,
         models: Layer | Sequence[Layer],
@@ -94,6 +81,7 @@ class Trainer:
         *,
         has_aux: bool = False,
         batch_weight: Callable[..., Any] | None = None,
+        comm: Any = None,
     ) -> None:
         self.models = tuple(models) if isinstance(models, Sequence) else (models,)
         with located_errors():
@@ -102,9 +90,24 @@ class Trainer:
             check_callable(loss_fn, "Trainer")
             if not isinstance(optimizer, Optimizer):
                 raise TypeError(f"expected an optimizer such as optim.Adam(), not {optimizer!r}")
+            self._ranks = mpi.ranks_of(comm)
         self.loss_fn, self.optimizer = loss_fn, optimizer
         self.has_aux, self.batch_weight = has_aux, batch_weight
-        self.step = _Step(self._step)
+        self._draws: bool | None = None  # whether any layer does; known once the ranks agree
+        self.step = self._new_step()
+
+    def _new_step(self) -> Step:
+        return (Step if self._ranks.size == 1 else SharedStep)(self._step)
+
+    def _agree(self) -> None:
+        """Give every rank the state of rank 0."""
+        if self._ranks.size > 1:
+            rows = self._rows()
+            outlines = self._ranks.gather({row: (x.shape, x.dtype) for row, x in rows.items()})
+            if any(outline != outlines[0] for outline in outlines):
+                raise ValueError("the ranks' models or optimizers differ, in shapes or in dtypes")
+            checkpoints.assign(rows, self._ranks.from_first(lambda: rows))
+            self._draws = any(map(naming.counters, self.models))
 
     def _step(self, *batch: Any, **options: Any) -> Any:
         if not all(model.built for model in self.models):
@@ -117,7 +120,11 @@ class Trainer:
         section = Section([variable.read().node for variable in variables])
         for variable, node in zip(variables, section.inputs, strict=True):
             variable.write(wrap(node))
-        result = self.loss_fn(*batch, **options)
+        token = mpi.training.set(self._ranks)
+        try:
+            result = self.loss_fn(*batch, **options)
+        finally:
+            mpi.training.reset(token)
         if self.has_aux and not (isinstance(result, tuple) and len(result) == 2):
             raise TypeError("Trainer with has_aux=True needs a function that returns (loss, aux)")
         loss = result[0] if self.has_aux else result
@@ -128,12 +135,22 @@ class Trainer:
         (value,) = section.outputs
         if value not in section._depends:
             raise ValueError("the loss has no gradient by any trainable parameter of the models")
-        gradients = [wrap(node) for node in section.pull([p.constant(1, value.dtype)])]
-        weight = self.batch_weight(*batch, **options) if self.batch_weight else 1
-        check = functools.partial(_ensure_finite, wrap(value))
+        loss, weight = wrap(value), self.batch_weight(*batch, **options) if self.batch_weight else 1
+        if isinstance(self._ranks, mpi.Several):
+            share = lift(weight if self.batch_weight else rows_in((batch, options)))
+            share = share.astype(value.dtype)
+            sums = [share * loss, *map(wrap, section.pull([share.node]))]
+            whole, *totals = self._ranks.totals([share, *sums])
+            loss, *gradients = [
+                (t / whole).astype(x.dtype) for t, x in zip(totals, sums, strict=True)
+            ]
+            weight = whole if self.batch_weight else 1
+        else:
+            gradients = [wrap(node) for node in section.pull([p.constant(1, value.dtype)])]
+        check = functools.partial(_ensure_finite, loss)
         by_variable = dict(zip(variables, gradients, strict=True))
         finite = self.optimizer.update(by_variable, self._members, weight, check)
-        loss = np.where(finite, wrap(value), 0)
+        loss = np.where(finite, loss, 0)
         return (loss, result[1]) if self.has_aux else loss
 
     def _named(self) -> Iterable[tuple[Layer, str | None]]:
@@ -167,7 +184,8 @@ class Trainer:
         """Write all that training needs to go on: models, optimizer, dropout's state and `rng`.
 
         The file is also a checkpoint of each model: without a name if there is one model, and
-        otherwise under the names "0", "1" and so on.
+        otherwise under the names "0", "1" and so on. With a communicator, all the ranks call
+        `save` and `load`, and only rank 0 touches the file.
         """
         self._save(path, rng, {}, {})
 
@@ -191,11 +209,12 @@ class Trainer:
         text = json.dumps(notes, default=np.ndarray.tolist).encode()
         rows = {f"{PREFIX}{key}": array for key, array in extra.items()}
         rows[_NOTES] = np.frombuffer(text, np.uint8)
-        checkpoints.write(path, lambda: self._rows() | rows)
+        self._ranks.from_first(lambda: checkpoints.write(path, lambda: self._rows() | rows))
 
-    def _load(
-        self, path: Any, rng: np.random.Generator | None, needs: str = "rng"
-    ) -> tuple[dict[str, Any], Arrays]:
+    def _read(
+        self, path: Any, rng: np.random.Generator | None, needs: str
+    ) -> tuple[dict[str, Any], Arrays, Arrays]:
+        """Return a checkpoint's notes, its values for `_rows`, and its extra arrays."""
         what = checkpoints.describe(path)
         with checkpoints.opened(path, "r") as store:
             notes = json.loads(store[_NOTES].tobytes()) if _NOTES in store else {}
@@ -206,7 +225,13 @@ class Trainer:
                 raise ValueError(f"{what} has no state for this rng; it was saved with {kind}")
             rows = self._rows()
             values = checkpoints.fitted(rows, {row: row for row in rows}, store, what)
-            extra = {key: store[f"{PREFIX}{key}"] for key in notes["extra"]}
+            return notes, values, {key: store[f"{PREFIX}{key}"] for key in notes["extra"]}
+
+    def _load(
+        self, path: Any, rng: np.random.Generator | None, needs: str = "rng"
+    ) -> tuple[dict[str, Any], Arrays]:
+        notes, values, extra = self._ranks.from_first(lambda: self._read(path, rng, needs))
+        rows = self._rows()
         prefix = f"{PREFIX}optimizer/"
         state = {
             row.removeprefix(prefix): values.pop(row) for row in rows if row.startswith(prefix)
@@ -221,4 +246,5 @@ class Trainer:
         return {name: value for name, value in vars(self).items() if name != "step"}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, step=_Step(self._step))
+        vars(self).update(state, _draws=None)
+        self.step = self._new_step()

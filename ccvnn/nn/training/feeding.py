@@ -1,0 +1,80 @@
+"""Choosing the source of batches for what `fit` and `evaluate` were given."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ccvnn.foreign import is_array
+from ccvnn.mpi import Ranks
+from ccvnn.nn import data
+from ccvnn.nn.training.sharing import SharedArrays, SharedStream
+
+if TYPE_CHECKING:
+    from ccvnn.nn.layer import Layer
+
+Source = data.Arrays | data.Stream | SharedArrays
+
+
+def counts(model: Layer) -> tuple[int, int]:
+    """Return how many inputs and outputs a model is known to have."""
+    return len(getattr(model, "_inputs", model._specs) or ()), model.output_count
+
+
+class Feeder:
+    """Checks data for one model, and notes the columns of any data frames."""
+
+    def __init__(self, model: Layer, ranks: Ranks, sharded: bool) -> None:
+        self.ranks, self.columns = ranks, dict(model._columns or {})
+        self._counts, self._sharded = counts(model), sharded and ranks.size > 1
+
+    def _read(self, x: Any, y: Any, weights: Any = None) -> data.Batch:
+        least = 0 if self._sharded else 1
+        return data.batch_of(self._counts, self.columns, x, y, weights, least_rows=least)
+
+    def source(
+        self, x: Any, y: Any, weights: Any, batch_size: int | None, default: int, passes: int
+    ) -> Source:
+        """Return the source for arrays, or without `y` for the user's batches."""
+        if y is None:
+            if weights is not None or batch_size is not None:
+                raise ValueError(
+                    "batch_size and sample_weight are for arrays x and y, not for batches"
+                )
+            if self.ranks.size == 1:
+                return data.Stream(x, self._read, passes)
+            return SharedStream(x, self._read, passes, ranks=self.ranks, sharded=self._sharded)
+        whole = self._read(x, y, weights)
+        data.check_batch_size(size := default if batch_size is None else batch_size)
+        if whole.weights is not None:
+            whole = whole._replace(weights=whole.weights / self._mean(whole.weights))
+        if self.ranks.size == 1:
+            return data.Arrays(whole, size)
+        return SharedArrays(whole, size, self.ranks, self._sharded)
+
+    def _mean(self, weights: data.Array) -> np.float64:
+        ours = weights.sum(dtype=np.float64), weights.size
+        total, count = np.sum(self.ranks.gather(ours), axis=0)
+        if not total:
+            raise ValueError("the sample weights are all zero")
+        return total / count
+
+    def validation(self, given: Any, batch_size: int | None, epochs: int) -> Source | None:
+        """Return the source for `validation_data`."""
+        if given is None:
+            return None
+        if isinstance(given, tuple) or (isinstance(given, list) and any(map(is_array, given))):
+            if len(given) in (2, 3):
+                x, y, weights = (*given, None)[:3]
+                return self.source(x, y, weights, None, max(batch_size or 0, 256), epochs)
+        elif not is_array(given) and (callable(given) or np.iterable(given)):
+            return self.source(given, None, None, None, 0, epochs)
+        raise ValueError("validation_data is (x, y), (x, y, weights) or an iterable of batches")
+
+    def shuffler(self, rng: np.random.Generator) -> data.Permute:
+        """Return a function that shuffles, and draws alike from `rng` on every rank."""
+        if not self._sharded:
+            return rng.permutation
+        rank = self.ranks.rank
+        return lambda rows: np.random.default_rng(int(rng.integers(2**63)) + rank).permutation(rows)

@@ -1,0 +1,89 @@
+"""One rank's part of each batch, when several ranks train or score together."""
+
+import itertools
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from ccvnn.mpi import Ranks
+from ccvnn.nn.data import Array, Batch, Item, Permute, Stream
+
+SAMPLED_ROWS, SAMPLED_VALUES = 16, 64  # by which ranks compare their data
+
+
+def _check_alike(ranks: Ranks, arrays: tuple[Array, ...]) -> None:
+    """Refuse shards that were passed as the whole, since most of their rows would go unused."""
+    rows = len(arrays[0]) if arrays else 0
+    picks = np.linspace(0, rows - 1, min(rows, SAMPLED_ROWS)).astype(int)
+    sample = []
+    for array in arrays:
+        values = array[picks].reshape(len(picks), array[:1].size)
+        sample.append(values[:, :: 1 + values.shape[1] // SAMPLED_VALUES])
+    (shapes, first), *others = ranks.gather(([array.shape for array in arrays], sample))
+    for theirs, values in others:
+        pairs = zip(first, values, strict=True)
+        if theirs != shapes or not all(np.allclose(a, b, atol=0, equal_nan=True) for a, b in pairs):
+            raise ValueError(
+                "the ranks were given different data. If each has a part of it, pass sharded=True"
+            )
+
+
+def _part(ranks: Ranks, start: Any, stop: Any) -> tuple[Any, Any]:
+    """Return where this rank's even share of some rows starts and stops."""
+    return tuple(start + (stop - start) * (ranks.rank + i) // ranks.size for i in (0, 1))
+
+
+def _in_proportion(cuts: Array, counts: list[int], rank: int) -> Array:
+    """Return how many of the rows before each cut are a rank's, if each shard is used evenly."""
+    for i, count in enumerate(counts[: rank + 1]):
+        taken = np.rint(cuts * (count / max(sum(counts[i:]), 1))).astype(int)
+        cuts = cuts - taken
+    return taken
+
+
+class SharedArrays:
+    """Arrays that every rank has whole, or of which each has a shard."""
+
+    def __init__(self, whole: Batch, batch_size: int, ranks: Ranks, sharded: bool) -> None:
+        self._layout, self._arrays, self._size = whole.layout, whole.arrays, batch_size
+        counts = ranks.gather(len(self._arrays[0]))
+        if not (rows := sum(counts) if sharded else max(counts)):
+            raise ValueError("no rank has any rows")
+        cuts = np.append(np.arange(0, rows, batch_size), rows)
+        if sharded:
+            cuts = _in_proportion(cuts, counts, ranks.rank)
+            self._spans = cuts[:-1], cuts[1:]
+        else:
+            _check_alike(ranks, self._arrays)
+            self._spans = _part(ranks, cuts[:-1], cuts[1:])
+
+    def example(self) -> list[Array]:
+        """Return inputs like those of a batch."""
+        return [array[: self._size] for array in self._arrays[: self._layout.start]]
+
+    def batches(self, permute: Permute | None = None) -> Iterator[Item]:
+        """Go through this rank's rows of each batch, of which there may be none."""
+        order = (permute or np.arange)(len(self._arrays[0]))
+        for start, stop in zip(*self._spans, strict=True):
+            yield self._layout, tuple(array[order[start:stop]] for array in self._arrays)
+
+
+class SharedStream(Stream):
+    """Batches that every rank reads alike, or each rank's own, which may run out early."""
+
+    def __init__(self, *stream: Any, ranks: Ranks, sharded: bool) -> None:
+        super().__init__(*stream)
+        self._ranks, self._sharded = ranks, sharded
+
+    def _items(self) -> Iterator[Item]:
+        for item in itertools.chain(super()._items(), itertools.repeat(None)):
+            emptied = item and (item[0], tuple(array[:0] for array in item[1]))
+            if not (present := [each for each in self._ranks.gather(emptied) if each]):
+                return
+            layout, arrays = item or present[0]
+            if not self._sharded:
+                _check_alike(self._ranks, arrays)
+                rows = slice(*_part(self._ranks, 0, len(arrays[0])))
+                arrays = tuple(array[rows] for array in arrays)
+            yield layout, arrays
