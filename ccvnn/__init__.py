@@ -20,11 +20,13 @@ from ccvnn.transforms import (
 )
 
 if TYPE_CHECKING:
+    from ccvnn.solvers import curve_fit, minimize
     from ccvnn.store import Store, load, save
 
 __all__ = [
     "Spec",
     "Store",
+    "curve_fit",
     "custom_vjp",
     "get_num_threads",
     "grad",
@@ -33,6 +35,7 @@ __all__ = [
     "jit",
     "jvp",
     "load",
+    "minimize",
     "ops",
     "save",
     "set_num_threads",
@@ -49,6 +52,8 @@ _LAZY = {
     "numpy": "numpy",
     "optim": "optim",
     "sklearn": "sklearn",
+    "curve_fit": "solvers",
+    "minimize": "solvers",
     "Store": "store",
     "load": "store",
     "save": "store",

@@ -1,0 +1,6 @@
+"""Solvers: minimisation, curve fitting and differential equations."""
+
+from ccvnn.solvers.curves import curve_fit
+from ccvnn.solvers.minima import minimize
+
+__all__ = ["curve_fit", "minimize"]
