@@ -38,12 +38,14 @@ from ccvnn.nn.layers.stateless import (
 from ccvnn.nn.slots import IN, State, Trainable
 from ccvnn.nn.training.callbacks import Callback, Checkpoint, EarlyStopping, ReduceOnPlateau
 from ccvnn.nn.training.history import History
+from ccvnn.nn.training.lbfgs import LBFGS
 from ccvnn.nn.training.trainer import Trainer
 from ccvnn.nn.wiring import Input
 
 __all__ = [
     "GELU",
     "IN",
+    "LBFGS",
     "Add",
     "Attention",
     "AvgPool1D",
