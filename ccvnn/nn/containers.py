@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Unpack
 
 from ccvnn.graph import Spec
-from ccvnn.nn import _topology
+from ccvnn.nn import _topology, collector
 from ccvnn.nn.layer import Layer, Options
 from ccvnn.nn.running import Values
 from ccvnn.nn.wiring import Input, Node, check_nodes
@@ -70,6 +70,7 @@ class Model(Container):
     ['t-stem-0-0', 't-stem-0-1', 't-0-0']
     """
 
+    @collector.paused()
     def __init__(
         self,
         inputs: Input | Sequence[Input],

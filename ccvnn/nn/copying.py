@@ -6,7 +6,7 @@ import weakref
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from ccvnn.nn import _topology
+from ccvnn.nn import _topology, collector
 
 if TYPE_CHECKING:
     from ccvnn.nn.layer import Layer
@@ -15,6 +15,7 @@ L = TypeVar("L", bound="Layer")
 Twins = dict[int, "Layer"]  # by the original's id
 
 
+@collector.paused()
 def copy(root: L, twins: Twins | None = None) -> L:
     """Return a model without values. Layers that have one of the `twins` keep it."""
     known = {} if twins is None else twins
@@ -84,6 +85,7 @@ def _same(layer: Layer) -> Layer:
     return layer
 
 
+@collector.paused()
 def reduce(root: Layer) -> tuple[Any, ...]:
     """Return what ``__reduce__`` does. The state is a list of layers with their attributes."""
     states = _topology.flat_states(root, _shell_of)

@@ -11,7 +11,7 @@ import numpy as np
 
 from ccvnn import primitives as p
 from ccvnn.graph import Spec
-from ccvnn.nn import _topology, naming, random
+from ccvnn.nn import _topology, collector, naming, random
 from ccvnn.nn.slots import State, Tensor, real_dtype
 from ccvnn.trace import Symbol, Trace, Variable, argument, begin_operation, lift, wrap
 from ccvnn.trace.aliasing import Memory
@@ -125,6 +125,7 @@ class Build(Run):
         self._waiting: list[Layer] = []
         self._ready: dict[int, bool] = {}  # whether an owner was built when this pass first asked
 
+    @collector.paused()
     def through(self, root: Layer, specs: Sequence[Spec]) -> Values:
         """Return the outputs' specs. A build that fails leaves no tensors behind."""
         try:

@@ -1,4 +1,5 @@
 import copy
+import gc
 import pickle
 
 import numpy as np
@@ -268,3 +269,12 @@ def test_many_references_do_not_each_walk_through_their_owner(monkeypatch):
     assert len(walks) < 5
     expected = np.linalg.multi_dot([stack(data), *stack.parameters().values()])
     np.testing.assert_allclose(result, expected)
+
+
+@pytest.mark.parametrize("job", ["copy", "build"])
+def test_the_collector_waits_for_work_on_a_whole_model(job):
+    model = nn.Sequential([nn.Dense(1) for _ in range(3000)])
+    before = gc.get_stats()[0]["collections"]
+    model.copy() if job == "copy" else model.build(np.ones((1, 1)))
+    assert gc.get_stats()[0]["collections"] - before <= 2
+    assert gc.isenabled()
