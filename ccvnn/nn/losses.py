@@ -14,6 +14,7 @@ import numpy as np
 
 from ccvnn import ops
 from ccvnn import primitives as p
+from ccvnn.graph import Node
 from ccvnn.trace import lift, wrap
 from ccvnn.transforms.compiled import Jitted
 
@@ -104,6 +105,31 @@ def _probabilities(x: Any, what: str) -> Any:
     return _checked(x, valid, f"{what} must be probabilities, from 0 to 1")
 
 
+def _is_sigmoid(node: Node) -> bool:
+    return node.op is p.sigmoid
+
+
+def _is_softmax(node: Node) -> bool:
+    if node.op is not p.divide:
+        return False
+    powers, total = node.inputs[0], _unwrapped(node.inputs[1])
+    return powers.op is p.exp and total.op is p.reduce_sum and total.inputs[0] is powers
+
+
+def _unwrapped(node: Node) -> Node:
+    while node.op in (p.cast, p.reshape):
+        (node,) = node.inputs
+    return node
+
+
+def _refuse(test: Callable[[Node], bool], logits: Any, loss: str, last: str, other: str) -> None:
+    """Refuse probabilities as logits. Training on them would go on, slowly and to a poor end."""
+    if test(_unwrapped(lift(logits).node)):
+        raise ValueError(
+            f"{loss} takes logits, but these come from a {last}. Leave that out, or use {other}"
+        )
+
+
 def _log(probability: Any) -> Any:
     return np.log(np.maximum(probability, np.finfo(probability.dtype).tiny))
 
@@ -159,6 +185,7 @@ def cross_entropy(
 
     `label_smoothing` is the share of each target that is spread evenly over all the classes.
     """
+    _refuse(_is_softmax, logits, "cross_entropy", "softmax", "categorical_cross_entropy")
     return average(_surprise(ops.log_softmax(_real(logits)), target, label_smoothing), weights)
 
 
@@ -176,6 +203,7 @@ def sigmoid_cross_entropy(
     logits: Any, target: Any, *, pos_weight: Any = 1.0, weights: Any = None
 ) -> Any:
     """``-(pos_weight * t * log(p) + (1 - t) * log(1 - p))`` with ``p = sigmoid(logits)``."""
+    _refuse(_is_sigmoid, logits, "sigmoid_cross_entropy", "sigmoid", "binary_cross_entropy")
     logits, target = paired(logits, target)
     log_yes, log_no = ops.log_sigmoid(logits), ops.log_sigmoid(-logits)
     return average(_binary(log_yes, log_no, target, pos_weight), weights)

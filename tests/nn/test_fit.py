@@ -170,6 +170,20 @@ def test_parameters_stay_finite_when_the_update_and_not_the_loss_diverges(optimi
     assert all(np.isfinite(array).all() for array in model.parameters().values())
 
 
+def test_a_validation_loss_of_nan_raises():
+    with pytest.raises(FloatingPointError, match="validation loss is NaN after epoch 1"):
+        fitted(X, Y, validation_data=(X, Y * np.nan))
+
+
+@pytest.mark.parametrize("norm", [nn.BatchNorm, nn.LayerNorm, nn.RMSNorm])
+def test_a_variance_that_overflows_is_not_taken_for_zeros(norm):
+    model = norm()
+    with pytest.raises(FloatingPointError):
+        model.fit(np.float32(X * 1e20), X)
+    model.fit(np.float32(X * 1e17), X)
+    assert all(np.isfinite(state).all() for state in model.states().values())
+
+
 def test_a_bad_step_changes_nothing():
     model = nn.Sequential([nn.Dense(1), nn.BatchNorm()]).build(X, rng=0)
     optimizer = optim.Adam()

@@ -5,6 +5,7 @@ import pytest
 from scipy.special import expit, huber, log_softmax, softmax
 
 import ccvnn
+from ccvnn import nn
 from ccvnn.nn import losses, metrics
 from tests.checks import check_derivatives
 
@@ -73,3 +74,18 @@ def test_a_weight_of_zero_hides_a_missing_target():
     loss = ccvnn.value_and_grad(lambda x: losses.mse(x, target, weights=weights))
     value, gradient = loss(np.zeros(2))
     assert (value, gradient.tolist()) == (1, [-2, 0])
+
+
+@pytest.mark.parametrize(
+    ("last", "loss", "instead"),
+    [
+        (nn.Softmax, "cross_entropy", "categorical_cross_entropy"),
+        (nn.Sigmoid, "sigmoid_cross_entropy", "binary_cross_entropy"),
+    ],
+)
+@pytest.mark.parametrize("dtype", [np.float16, np.float64])
+def test_probabilities_are_refused_as_logits(last, loss, instead, dtype):
+    model = nn.Sequential([nn.Dense(3), last()])
+    with pytest.raises(ValueError, match=f"takes logits.*or use {instead}"):
+        model.fit(Z.astype(dtype), T, loss=loss)
+    assert model.evaluate(Z.astype(dtype), T, loss=instead) > 0

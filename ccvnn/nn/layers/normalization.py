@@ -1,4 +1,7 @@
-"""Normalising layers. Variances divide by the count, and sums are at least float32."""
+"""Normalising layers. Variances divide by the count, and sums are at least float32.
+
+Where a variance overflows, from values of about 1e19 in float32, the result is NaN.
+"""
 
 import operator
 from collections.abc import Sequence
@@ -54,7 +57,8 @@ class Normalization(Weighted):
         return (y if bias is None else y + bias.reshape(shape)).astype(dtype)
 
     def _over_root(self, x: Any, variance: Any) -> Any:
-        return x * (1 / np.sqrt(variance + self.eps))
+        # A variance that has overflowed would turn the result into zeros, and nobody would notice.
+        return x * np.where(variance == np.inf, np.nan, 1 / np.sqrt(variance + self.eps))
 
     def _centred(self, x: Any, axes: tuple[int, ...]) -> Any:
         x = x - np.mean(x, axes, keepdims=True)

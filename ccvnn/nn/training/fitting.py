@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import contextlib
+import math
 import sys
 import threading
 from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy import ndarray  # looking it up would be 3% of a small predict
 
 from ccvnn import mpi
 from ccvnn.graph import Spec
@@ -141,6 +143,11 @@ def fit(
                 model._columns = feeder.columns
             if validation is not None:
                 tested = _score(*_tester(model, measures), validation.batches(), ranks)
+                if math.isnan(tested["loss"]):
+                    raise FloatingPointError(
+                        f"the validation loss is NaN after epoch {progress.epoch + 1}: look for "
+                        "NaN in the validation data"
+                    )
                 scores |= {f"val_{name}": value for name, value in tested.items()}
             for name, value in scores.items():
                 progress.history.setdefault(name, []).append(value)
@@ -179,7 +186,7 @@ def predict(model: Layer, x: Any, batch_size: int | None = None) -> Any:
 
     With `batch_size`, the rows go through that many at a time, which bounds the memory used.
     """
-    if type(x) is np.ndarray and batch_size is None:
+    if type(x) is ndarray and batch_size is None:
         return model._test(x)
     with located_errors():
         inputs = data.inputs_of(model._columns, data.several(x, counts(model)[0]))
