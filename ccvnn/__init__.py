@@ -50,6 +50,7 @@ _LAZY = {
     "mpi": "mpi",
     "nn": "nn",
     "numpy": "numpy",
+    "onnx": "onnx",
     "optim": "optim",
     "sklearn": "sklearn",
     "curve_fit": "solvers",
