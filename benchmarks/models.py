@@ -2,6 +2,7 @@
 
 import copy
 import itertools
+import sys
 import warnings
 from functools import partial
 
@@ -28,7 +29,8 @@ def _our_mlp(layers):
 
 
 # fit. Everyone starts from the same weights, shuffles in their own way, and reports the accuracy.
-# A call makes a new model, so ours pays for compiling each time.
+# A call makes a new model. Ours is timed as the first in a process, which traces and compiles,
+# and "again", as in a loop over folds or seeds, where an equal model has been compiled already.
 
 
 def digits(hidden, batch_size, epochs):
@@ -38,10 +40,20 @@ def digits(hidden, batch_size, epochs):
     return np.float32(x / 16), y, _layers((64, hidden, 10)), batch_size, epochs
 
 
-def our_fit(problem):
+def _forget_programs():
+    from ccvnn.nn.training import reuse
+
+    reuse.forget()
+    if network := sys.modules.get("ccvnn.sklearn.network"):
+        network.forget()
+
+
+def our_fit(problem, again=False):
     x, y, layers, batch_size, epochs = problem
 
     def run():
+        if not again:
+            _forget_programs()
         model = _our_mlp(layers)
         model.fit(x, y, loss="cross_entropy", batch_size=batch_size, epochs=epochs, rng=0)
         return np.mean(model.predict(x).argmax(1) == y)
@@ -49,23 +61,41 @@ def our_fit(problem):
     return Job(run)
 
 
-def sklearn_fit(problem):
+def _estimator_job(kind, problem, before=lambda: None):
     from sklearn.exceptions import ConvergenceWarning
-    from sklearn.neural_network import MLPClassifier
 
     x, y, layers, batch_size, epochs = problem
+    settings = {"batch_size": batch_size, "max_iter": epochs, "n_iter_no_change": epochs}
     warnings.simplefilter("ignore", ConvergenceWarning)
+
+    def run():
+        before()
+        return kind(len(layers[0][1]), alpha=0, random_state=0, **settings).fit(x, y).score(x, y)
+
+    return Job(run)
+
+
+def our_estimator(problem, again=False):
+    from ccvnn.sklearn import MLPClassifier
+
+    class Started(MLPClassifier):
+        def _begin(self, *args):
+            super()._begin(*args)
+            self.coefs_, self.intercepts_ = [w.T for w, _ in problem[2]], [b for _, b in problem[2]]
+
+    return _estimator_job(Started, problem, *([] if again else [_forget_programs]))
+
+
+def sklearn_fit(problem):
+    from sklearn.neural_network import MLPClassifier
+
+    layers = problem[2]
 
     class Started(MLPClassifier):
         def _init_coef(self, fan_in, fan_out, dtype):
             return next((w.T.copy(), b.copy()) for w, b in layers if w.shape == (fan_out, fan_in))
 
-    settings = {"batch_size": batch_size, "max_iter": epochs, "n_iter_no_change": epochs}
-    return Job(
-        lambda: (
-            Started(len(layers[0][1]), alpha=0, random_state=0, **settings).fit(x, y).score(x, y)
-        )
-    )
+    return _estimator_job(Started, problem)
 
 
 def torch_fit(problem):
@@ -175,8 +205,10 @@ def torch_deepcopy(nodes):
 def _fit_row(hidden, batch_size, epochs):
     name = f"fit on the digits, 64-{hidden}-10, batch {batch_size}, {epochs} epochs"
     peers = {"scikit-learn": sklearn_fit, "PyTorch": torch_fit}
+    ours = {"fit": our_fit, "MLPClassifier": our_estimator}
+    ours |= {f"{name}, again": partial(job, again=True) for name, job in ours.items()}
     problem = partial(digits, hidden, batch_size, epochs)
-    return Row(name, 5, problem, {"fit": our_fit}, peers, tolerance=0.01)
+    return Row(name, 5, problem, ours, peers, tolerance=0.01)
 
 
 def _predict_row(target, widths):

@@ -35,6 +35,9 @@ class Container(Layer):
     def _is_built(self, application: int) -> bool:
         return True
 
+    def _keeps_rows_apart(self) -> bool:
+        return type(self) in (Sequential, Model)
+
 
 def _checked(layer: Any, role: str) -> Layer:
     if not isinstance(layer, Layer):

@@ -139,6 +139,9 @@ class Arrays:
 
     def __init__(self, whole: Batch, batch_size: int) -> None:
         self._layout, self._arrays, self._size = whole.layout, whole.arrays, batch_size
+        count = len(whole.inputs[0])
+        self.missing_rows = -count % batch_size if count > batch_size else 0  # from the last batch
+        self.pads = False  # whether to repeat a row in their place; see `Scorer`
 
     def example(self) -> list[Array]:
         """Return the inputs of a batch."""
@@ -148,15 +151,20 @@ class Arrays:
         """Go through the rows once, in their own order or in the one that `permute` gives."""
         count, size = len(self._arrays[0]), self._size
         order = permute and permute(count)
+        if self.pads:
+            order = np.pad(
+                np.arange(count) if order is None else order, (0, self.missing_rows), "edge"
+            )
         row_bytes = sum(array[:1].nbytes for array in self._arrays)
         span = size * (1 + GATHERED_BYTES // (1 + size * row_bytes))
         for start in range(0, count, span):
             rows = slice(start, start + span) if order is None else order[start : start + span]
             chunks = [array[rows] for array in self._arrays]
             cuts = range(0, len(chunks[0]), size)
-            for arrays in zip(
-                *[[chunk[i : i + size] for i in cuts] for chunk in chunks], strict=True
-            ):
+            columns = [[chunk[i : i + size] for i in cuts] for chunk in chunks]
+            if self.pads:
+                columns.append([np.array(min(size, count - start - i)) for i in cuts])
+            for arrays in zip(*columns, strict=True):
                 yield self._layout, arrays
 
 

@@ -92,6 +92,7 @@ class Layer(_topology.Part):
     _BUILT: ClassVar = frozenset(["_parameters", "_states", "_counter", "_held", "_calls"])
     _COMPILED: ClassVar = frozenset(["_test", "_train", "_applied", "_programs", "_original"])
     _NOT_COPIED: ClassVar = _BUILT | _COMPILED | {"_specs", "_columns", "_hook"}
+    _NOT_TRACED: ClassVar = _COMPILED | {"_specs", "_columns", "_hook", "_source", "revision"}
 
     def __init__(self, *, name: str | None = None, trainable: bool | None = None) -> None:
         require(name is None or isinstance(name, str), f"a name is a string, not {name!r}")
@@ -297,6 +298,10 @@ class Layer(_topology.Part):
     def _settings(self) -> Any:
         """Return a key that settles the outputs' specs, given the inputs'; None if unknown."""
         return None
+
+    def _keeps_rows_apart(self) -> bool:
+        """Say whether, on two or more axes, it is known that no row affects another."""
+        return False
 
     def __reduce__(self) -> tuple[Any, ...]:
         return copying.reduce(self)

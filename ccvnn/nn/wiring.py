@@ -179,6 +179,10 @@ class Function(Layer):
         plain = isinstance(self._function, np.ufunc) and all(x is None for x in self._leaves)
         return (self._function, repr(self._structure)) if plain else None
 
+    def _keeps_rows_apart(self) -> bool:
+        is_elementwise = isinstance(self._function, np.ufunc) and not self._function.signature
+        return is_elementwise and all(x is None or not np.ndim(x) for x in self._leaves)
+
     def __repr__(self) -> str:
         return self._label
 

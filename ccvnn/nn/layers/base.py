@@ -28,6 +28,13 @@ class Builtin(Layer):
         return (type(self), *public) if all(isinstance(v, Hashable) for v in public) else None
 
 
+class Rowwise(Builtin):
+    """A layer that works on each row by itself."""
+
+    def _keeps_rows_apart(self) -> bool:
+        return self._settings() is not None
+
+
 class Weighted(Builtin):
     """A layer with parameters.
 

@@ -6,11 +6,19 @@ import numpy as np
 
 from ccvnn import ops
 from ccvnn import primitives as p
-from ccvnn.nn.layers.base import TensorOptions, Weighted, as_flag, only_input, uniform, whole
+from ccvnn.nn.layers.base import (
+    Rowwise,
+    TensorOptions,
+    Weighted,
+    as_flag,
+    only_input,
+    uniform,
+    whole,
+)
 from ccvnn.trace import wrap
 
 
-class Dense(Weighted):
+class Dense(Weighted, Rowwise):
     """``x @ weight.T + bias``, over the last axis.
 
     The weight has shape ``[units, inputs]`` and starts uniform within ``sqrt(6 / inputs)``; the
@@ -32,7 +40,7 @@ class Dense(Weighted):
         return y if bias is None else y + bias
 
 
-class Embedding(Weighted):
+class Embedding(Weighted, Rowwise):
     """``table[indices]``, for indices of any shape from 0 to ``rows - 1``; others raise IndexError.
 
     The table has shape ``[rows, width]`` and starts uniform within ``sqrt(6 / (rows + width))``.

@@ -127,6 +127,9 @@ class LayerNorm(Normalization):
     def _standardize(self, x: Any) -> Any:
         return self._centred(x, self.axes)
 
+    def _keeps_rows_apart(self) -> bool:
+        return self.axes == (-1,) and self._settings() is not None
+
 
 class RMSNorm(LayerNorm):
     """``x / sqrt(mean(x**2) + eps) * scale`` over `axes`."""

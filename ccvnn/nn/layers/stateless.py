@@ -9,19 +9,19 @@ import numpy as np
 
 from ccvnn import ops
 from ccvnn.nn.layer import Options
-from ccvnn.nn.layers.base import Builtin, as_flag, as_real
+from ccvnn.nn.layers.base import Builtin, Rowwise, as_flag, as_real
 from ccvnn.nn.random import Stream
 from ccvnn.trace.checks import require
 
 
-class ReLU(Builtin):
+class ReLU(Rowwise):
     """``max(x, 0)``, with gradient 0 at 0."""
 
     def forward(self, x: Any) -> Any:
         return ops.relu(x)
 
 
-class LeakyReLU(Builtin):
+class LeakyReLU(Rowwise):
     """`x` where it is positive, and ``slope * x`` elsewhere."""
 
     def __init__(self, slope: float = 0.01, **options: Unpack[Options]) -> None:
@@ -32,7 +32,7 @@ class LeakyReLU(Builtin):
         return ops.leaky_relu(as_real(x), slope=self.slope)
 
 
-class GELU(Builtin):
+class GELU(Rowwise):
     """`x` times the normal distribution function at `x`, or its `approximate` form with tanh."""
 
     def __init__(self, approximate: bool = False, **options: Unpack[Options]) -> None:
@@ -43,70 +43,70 @@ class GELU(Builtin):
         return ops.gelu(as_real(x), approximate=self.approximate)
 
 
-class Swish(Builtin):
+class Swish(Rowwise):
     """``x * sigmoid(x)``."""
 
     def forward(self, x: Any) -> Any:
         return ops.swish(as_real(x))
 
 
-class Softplus(Builtin):
+class Softplus(Rowwise):
     """``log(1 + exp(x))``."""
 
     def forward(self, x: Any) -> Any:
         return ops.softplus(as_real(x))
 
 
-class Tanh(Builtin):
+class Tanh(Rowwise):
     """``tanh(x)``."""
 
     def forward(self, x: Any) -> Any:
         return np.tanh(as_real(x))
 
 
-class Sine(Builtin):
+class Sine(Rowwise):
     """``sin(x)``."""
 
     def forward(self, x: Any) -> Any:
         return np.sin(as_real(x))
 
 
-class Sigmoid(Builtin):
+class Sigmoid(Rowwise):
     """``1 / (1 + exp(-x))``."""
 
     def forward(self, x: Any) -> Any:
         return ops.sigmoid(as_real(x))
 
 
-class Softmax(Builtin):
+class Softmax(Rowwise):
     """``exp(x) / sum(exp(x))`` over the last axis."""
 
     def forward(self, x: Any) -> Any:
         return ops.softmax(as_real(x))
 
 
-class Flatten(Builtin):
+class Flatten(Rowwise):
     """Joins all the axes but the first."""
 
     def forward(self, x: Any) -> Any:
         return x.reshape(*x.shape[:1], math.prod(x.shape[1:]))
 
 
-class Add(Builtin):
+class Add(Rowwise):
     """The sum of all the inputs."""
 
     def forward(self, first: Any, *rest: Any) -> Any:
         return functools.reduce(operator.add, rest, first)
 
 
-class Multiply(Builtin):
+class Multiply(Rowwise):
     """The product of all the inputs, element by element."""
 
     def forward(self, first: Any, *rest: Any) -> Any:
         return functools.reduce(operator.mul, rest, first)
 
 
-class Concatenate(Builtin):
+class Concatenate(Rowwise):
     """Joins all the inputs along an axis."""
 
     def __init__(self, axis: int = -1, **options: Unpack[Options]) -> None:
@@ -115,6 +115,9 @@ class Concatenate(Builtin):
 
     def forward(self, *inputs: Any) -> Any:
         return np.concatenate(inputs, self.axis)
+
+    def _keeps_rows_apart(self) -> bool:
+        return (self.axis > 0 or self.axis == -1) and super()._keeps_rows_apart()
 
 
 class MatMul(Builtin):
@@ -131,7 +134,7 @@ class MatMul(Builtin):
         return a @ (np.swapaxes(b, -1, -2) if self.transpose_b else b)
 
 
-class Dropout(Builtin):
+class Dropout(Rowwise):
     """In training, zeroes each element with probability `rate` and scales up the rest.
 
     With `whole`, one draw decides for the whole array. In test mode it does nothing.

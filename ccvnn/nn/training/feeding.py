@@ -2,17 +2,23 @@
 
 from __future__ import annotations
 
+import math
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from ccvnn.foreign import is_array
 from ccvnn.mpi import Ranks
-from ccvnn.nn import data
+from ccvnn.nn import _topology, data
+from ccvnn.nn.training.reuse import is_ours
+from ccvnn.nn.training.scoring import Measures
 from ccvnn.nn.training.sharing import SharedArrays, SharedStream
 
 if TYPE_CHECKING:
     from ccvnn.nn.layer import Layer
+
+# Rows of padding times parameters. This many cost 40 us an epoch, and a compilation 12 ms or more.
+MOST_WASTED = 1_000_000
 
 Source = data.Arrays | data.Stream | SharedArrays
 
@@ -20,6 +26,35 @@ Source = data.Arrays | data.Stream | SharedArrays
 def counts(model: Layer) -> tuple[int, int]:
     """Return how many inputs and outputs a model is known to have."""
     return len(getattr(model, "_inputs", model._specs) or ()), model.output_count
+
+
+def pad_if_worthwhile(source: Source | None, model: Layer, measures: Measures) -> None:
+    """Have a short last batch filled up with rows that do not count, to spare it a compilation.
+
+    This goes by shapes alone, so that a resumed run chooses alike.
+    """
+    if not isinstance(source, data.Arrays) or not source.missing_rows:
+        return
+    inputs = source.example()
+    positions = max(math.prod(x.shape[1 : -1 if x.dtype.kind == "f" else None]) for x in inputs)
+    size = sum(array.size for array in model.parameters().values())
+    source.pads = (
+        source.missing_rows * positions * size <= MOST_WASTED
+        and all(x.ndim > 1 for x in inputs)
+        and all(layer._keeps_rows_apart() for layer, *_ in _topology.applications(model))
+        and all(map(is_ours, [*measures[0], *measures[1].values()]))
+    )
+
+
+def _checked_order(given: Any, rows: int) -> data.Array:
+    order = data.to_array(given)
+    if (
+        order.shape != (rows,)
+        or order.dtype.kind not in "iu"
+        or np.any((order < 0) | (order >= rows))
+    ):
+        raise ValueError(f"shuffle must return {rows} whole numbers, from 0 to {rows - 1}")
+    return order.astype(np.intp, copy=False)
 
 
 class Feeder:
@@ -72,8 +107,12 @@ class Feeder:
             return self.source(given, None, None, None, 0, epochs)
         raise ValueError("validation_data is (x, y), (x, y, weights) or an iterable of batches")
 
-    def shuffler(self, rng: np.random.Generator) -> data.Permute:
-        """Return a function that shuffles, and draws alike from `rng` on every rank."""
+    def shuffler(self, shuffle: Any, rng: np.random.Generator) -> data.Permute | None:
+        """Return what orders each epoch's rows. It draws alike from `rng` on every rank."""
+        if callable(shuffle):
+            return lambda rows: _checked_order(shuffle(rows), rows)
+        if not shuffle:
+            return None
         if not self._sharded:
             return rng.permutation
         rank = self.ranks.rank

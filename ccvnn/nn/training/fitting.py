@@ -17,8 +17,9 @@ from ccvnn.graph import Spec
 from ccvnn.nn import data, naming, random, running
 from ccvnn.nn.training import scoring
 from ccvnn.nn.training.callbacks import Callback, Checkpoint, Progress, ProgressBar
-from ccvnn.nn.training.feeding import Feeder, counts
+from ccvnn.nn.training.feeding import Feeder, counts, pad_if_worthwhile
 from ccvnn.nn.training.history import History
+from ccvnn.nn.training.reuse import Reusing
 from ccvnn.nn.training.scoring import Measure, Measures, Metrics, Scorer
 from ccvnn.nn.training.trainer import Trainer
 from ccvnn.optim import Adam, Optimizer
@@ -122,6 +123,8 @@ def fit(
         for counter in naming.counters(model):
             counter.array[...] = random.first_counter(progress.rng)
         trainer._agree()
+        for each in (source, validation):
+            pad_if_worthwhile(each, model, measures)
         if resume is not None:
             progress.load(resume)
         verbose = sys.stderr is not None and sys.stderr.isatty() if verbose is None else verbose
@@ -129,9 +132,7 @@ def fit(
             hooks.append(bar := ProgressBar(epochs, progress.epoch))
             cleanup.callback(bar.bar.close)
 
-        permute = (
-            shuffle if callable(shuffle) else feeder.shuffler(progress.rng) if shuffle else None
-        )
+        permute = feeder.shuffler(shuffle, progress.rng)
         _tell(hooks, "on_train_begin", progress)
         while progress.epoch < epochs and not progress.stop:
             try:
@@ -240,9 +241,7 @@ def _trainer(
 ) -> tuple[Scorer, Trainer]:
     def make() -> tuple[Scorer, Trainer]:
         scorer = Scorer(model, measures, training=True)
-        return scorer, Trainer(
-            model, scorer, optimizer, batch_weight=lambda _, x, *__: len(x), comm=comm
-        )
+        return scorer, Trainer(model, scorer, optimizer, batch_weight=scoring.rows_of, comm=comm)
 
     return _kept(model, "training", (measures, optimizer, mpi.ranks_of(comm)), make)
 
@@ -250,7 +249,7 @@ def _trainer(
 def _tester(model: Layer, measures: Measures) -> tuple[Scorer, Jitted]:
     def make() -> tuple[Scorer, Jitted]:
         scorer = Scorer(model, measures, training=False)
-        return scorer, Jitted(scorer.__call__)
+        return scorer, Reusing(scorer.__call__)
 
     # A scorer has totals, which two threads must not share.
     return _kept(model, "testing", (measures, threading.get_ident()), make)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import inspect
+import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -88,16 +89,31 @@ def _mean(function: Loss, prediction: Any, target: Any, weights: Any) -> Any:
     return losses.average(values, weights) if values.ndim else values
 
 
+def rows_of(layout: range, *arrays: Any) -> Any:
+    """Return how many real rows there are in a batch, which is given as to a `Scorer`."""
+    return len(arrays[0]) if arrays[-1].ndim else arrays[-1]
+
+
 class Scorer:
     """Called on a batch in a trace, it adds to its totals and returns the loss to train on."""
 
     def __init__(self, model: Layer, measures: Measures, training: bool) -> None:
         self.model, (self.loss, self.metrics), self.training = model, measures, training
         self._weight = Variable(0.0)
-        self._totals: dict[str, Variable] = {}
+        self._totals = {("loss", 0): Variable(0.0)}  # by name and output
+
+    def _create_state(self) -> bool:
+        for key in itertools.product(self.metrics, range(self.model.output_count)):
+            self._totals.setdefault(key, Variable(0.0))
+        return self.model.built
 
     def __call__(self, layout: range, *arrays: Any) -> Any:
-        """`layout` spans the targets: inputs come before them, and any weights after."""
+        """`layout` spans the targets: inputs come before them, and any weights after.
+
+        A batch that has been padded ends in the number of its real rows.
+        """
+        rows, real = len(arrays[0]), rows_of(layout, *arrays)
+        arrays, is_padded = (arrays, False) if arrays[-1].ndim else (arrays[:-1], True)
         targets = arrays[layout.start : layout.stop]
         weights = arrays[-1] if len(arrays) > layout.stop else None
         outputs = self.model(*arrays[: layout.start], training=self.training)
@@ -107,27 +123,32 @@ class Scorer:
                 f"the model has {len(outputs)} outputs, but there are {len(targets)} targets and "
                 f"{len(self.loss)} losses. Pass a tuple with a target for each output"
             )
-        rows = len(arrays[0])
         if any(output.shape[:1] != (rows,) for output in outputs):
             raise ValueError(
                 f"the model turns {rows} rows into shapes {[y.shape for y in outputs]}. Even a "
                 "single feature needs an axis of its own, as in x[:, None]"
             )
-        scores: dict[str, Any] = {}
-        for i, pair in enumerate(zip(outputs, targets, strict=True)):
-            loss = _mean(self.loss[i % len(self.loss)], *pair, weights)
-            scores["loss"] = scores["loss"] + loss if i else loss
+        counted: Any = weights
+        if is_padded:
+            counted = np.arange(rows) < real
+            counted = counted if weights is None else (weights.T * counted).T
+        scores: dict[tuple[str, int], Any] = {}
+        for i, (output, target) in enumerate(zip(outputs, targets, strict=True)):
+            loss = _mean(self.loss[i % len(self.loss)], output, target, counted)
+            scores["loss", 0] = scores["loss", 0] + loss if i else loss
             for name, metric in self.metrics.items():
-                scores[f"{name}_{i}" if len(outputs) > 1 else name] = _mean(metric, *pair, weights)
+                scores[name, i] = _mean(metric, output, target, counted)
 
-        weight = rows if weights is None else np.sum(weights, dtype=np.float64)
+        weight = real if weights is None else np.sum(counted, dtype=np.float64)
         self._weight.write(self._weight.read() + weight)
-        for name, score in scores.items():
-            total = self._totals.setdefault(name, Variable(0.0))
+        for key, score in scores.items():
+            total = self._totals.setdefault(key, Variable(0.0))
             total.write(total.read() + weight * score.astype(np.float64))
-        loss = scores["loss"]
+        loss = scores["loss", 0]
+        if weights is None:
+            return loss
         # A row pulls by its own weight, whichever rows share its batch.
-        return loss if weights is None else loss * np.mean(weights).astype(loss.dtype)
+        return loss * (weight / (real * weights[0].size)).astype(loss.dtype)
 
     @property
     def has_rows(self) -> bool:
@@ -150,9 +171,15 @@ class Scorer:
 
     def means(self, ranks: Ranks) -> dict[str, float]:
         """Return the loss and the metrics over the rows that the ranks have seen."""
-        ours = {name: float(total.array) for name, total in self._totals.items()}
+        ours = {key: float(total.array) for key, total in self._totals.items()}
         weights, totals = zip(*ranks.gather((float(self._weight.array), ours)), strict=True)
         if not (weight := sum(weights)):
             raise ValueError("the sample weights are all zero")
-        names = max(totals, key=len)  # a rank without rows may have none
-        return {name: sum(each.get(name, 0) for each in totals) / weight for name in names}
+        keys = sorted(max(totals, key=len), key=lambda key: key[1])  # a rank without rows has fewer
+        several = keys[-1][1] > 0
+        return {
+            f"{name}_{i}" if several and name != "loss" else name: (
+                sum(each.get((name, i), 0) for each in totals) / weight
+            )
+            for name, i in keys
+        }

@@ -5,12 +5,12 @@ from typing import Any
 import numpy as np
 
 from ccvnn.foreign import is_array, to_numpy
+from ccvnn.nn.training.reuse import Reusing
 from ccvnn.trace import active_trace
 from ccvnn.trace.tree import flatten, map_leaves
-from ccvnn.transforms.compiled import Jitted
 
 
-class Step(Jitted):
+class Step(Reusing):
     """Refuses a loss that captured live parameter arrays, which would silently get no gradient."""
 
     def _compile(self, key: Any, arguments: Any) -> Any:

@@ -72,6 +72,7 @@ class Trainer:
     """
 
     _ranks = mpi.ALONE
+    _NOT_TRACED = ("step",)
 
     def __init__(
         self,
@@ -98,6 +99,11 @@ class Trainer:
 
     def _new_step(self) -> Step:
         return (Step if self._ranks.size == 1 else SharedStep)(self._step)
+
+    def _create_state(self) -> bool:
+        if ready := hasattr(self.loss_fn, "_create_state") and self.loss_fn._create_state():
+            self.optimizer.state(self._trained(), self._members)
+        return ready
 
     def _agree(self) -> None:
         """Give every rank the state of rank 0."""
