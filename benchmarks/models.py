@@ -146,10 +146,7 @@ def numpy_predict(problem):
     return Job(run)
 
 
-def onnx_predict(problem):
-    import os
-
-    import onnxruntime
+def onnx_model(problem):
     from onnx import TensorProto, helper, numpy_helper
 
     x, layers = problem
@@ -161,7 +158,15 @@ def onnx_predict(problem):
     ends = [helper.make_tensor_value_info("x0", TensorProto.FLOAT, x.shape)]
     ends.append(helper.make_tensor_value_info(f"y{i}", TensorProto.FLOAT, (1, len(b))))
     graph = helper.make_graph(nodes[:-1], "mlp", ends[:1], ends[1:], tensors)
-    model = helper.make_model_gen_version(graph, opset_imports=[helper.make_opsetid("", 17)])
+    return helper.make_model_gen_version(graph, opset_imports=[helper.make_opsetid("", 17)])
+
+
+def onnx_predict(problem):
+    import os
+
+    import onnxruntime
+
+    x, model = problem[0], onnx_model(problem)
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = int(os.environ["OMP_NUM_THREADS"])
     session = onnxruntime.InferenceSession(model.SerializeToString(), options)

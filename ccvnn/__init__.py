@@ -20,14 +20,17 @@ from ccvnn.transforms import (
 )
 
 if TYPE_CHECKING:
+    from ccvnn.exchange.bundles import Bundle, export
     from ccvnn.solvers import curve_fit, minimize
     from ccvnn.store import Store, load, save
 
 __all__ = [
+    "Bundle",
     "Spec",
     "Store",
     "curve_fit",
     "custom_vjp",
+    "export",
     "get_num_threads",
     "grad",
     "hessian",
@@ -48,6 +51,8 @@ __all__ = [
 # Names whose module is imported at first use, which keeps `import ccvnn` quick.
 _LAZY = {
     "mpi": "mpi",
+    "Bundle": "exchange.bundles",
+    "export": "exchange.bundles",
     "nn": "nn",
     "numpy": "numpy",
     "onnx": "onnx",

@@ -13,12 +13,14 @@ array([0., 1., 2., 0.])
 """
 
 import functools
+import operator
 from collections.abc import Callable
 from typing import Any
 
 import numpy
 
 from ccvnn.graph import Dim
+from ccvnn.graph.dim import larger
 from ccvnn.trace import Symbol, active_trace, begin_operation, is_weak, lift, node_of, result_type
 from ccvnn.trace.functions import arguments, calculus, creation
 from ccvnn.trace.symbol import allocated
@@ -123,6 +125,36 @@ def _diag(v: Any, k: int = 0) -> Any:
     return numpy.diag(arguments.array(v), k)
 
 
+def _arange(start: Any, stop: Any = None, step: Any = 1, dtype: Any = None) -> Any:
+    start, stop = map(arguments.length_of, (0, start) if stop is None else (start, stop))
+    step = operator.index(step)
+    values = arguments.positions(larger(-((start - stop) // step), 0)) * step + start
+    return values.astype(dtype or values.dtype)
+
+
+def _eye(N: Any, M: Any = None, k: Any = 0, dtype: Any = float) -> Any:
+    rows, columns = map(arguments.positions, arguments.shape_of((N, N if M is None else M)))
+    return (rows[:, None] + k == columns).astype(dtype)
+
+
+def _identity(n: Any, dtype: Any = float) -> Any:
+    return _eye(n, dtype=dtype)
+
+
+def _over_free_axes(function: _Function, traced: _Function) -> _Function:
+    """Wrap one of NumPy's functions so that it takes the size of a free axis."""
+
+    @functools.wraps(function, assigned=("__name__", "__qualname__"), updated=())
+    def make(*args: Any, **kwargs: Any) -> Any:
+        """As in NumPy, but inside a trace a size may be that of a free axis."""
+        if not any(isinstance(x, Dim) for x in (*args, *kwargs.values())):
+            return function(*args, **kwargs)
+        begin_operation()
+        return traced(*args, **kwargs)
+
+    return make
+
+
 class _Joining:
     """``r_`` or ``c_``, which hide their items from NumPy's protocols."""
 
@@ -154,8 +186,9 @@ zeros_like = _allocating(numpy.zeros_like, creation.zeros_like)
 empty_like = _allocating(numpy.empty_like, creation.zeros_like)
 ones_like = _allocating(numpy.ones_like, creation.ones_like)
 full_like = _allocating(numpy.full_like, creation.full_like)
-eye = _allocating(numpy.eye)
-identity = _allocating(numpy.identity)
+arange = _over_free_axes(numpy.arange, _arange)
+eye = _over_free_axes(_allocating(numpy.eye), _eye)
+identity = _over_free_axes(_allocating(numpy.identity), _identity)
 diag = _allocating(numpy.diag, _diag)
 linspace = _allocating(numpy.linspace, calculus.linspace)
 array = _allocating(numpy.array, _array)

@@ -155,7 +155,7 @@ def test_a_graph_with_a_symbolic_size_serves_any_size():
         y = np.concatenate([np.tanh(x @ w), x], axis=0).reshape(-1)
         return np.mean(y**2) + np.max(x[:, 0]) / x.shape[0]
 
-    shapes = (Dim.named("n"), 3), (3, 3)
+    shapes = (Dim.named("n", 1), 3), (3, 3)
     inputs = tuple(p.placeholder(Spec(shape, np.dtype(float))) for shape in shapes)
     with Trace():
         value, gradients = ccvnn.value_and_grad(loss, (0, 1))(*map(wrap, inputs))

@@ -1,4 +1,4 @@
-"""List, verify, compare and convert tensor files, .npz archives and safetensors files."""
+"""List, verify, compare and convert tensor files, bundles, .npz archives and safetensors files."""
 
 import argparse
 import os
@@ -15,8 +15,9 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         "ccvnn",
         description=__doc__,
-        epilog="A file that ends in neither .npz nor .safetensors is a tensor file. The exit status"
-        " is 0 for success, 1 for faults or differences found, and 2 for an error.",
+        epilog="A file that is no bundle, and ends in neither .npz nor .safetensors, is a tensor"
+        " file. The exit status is 0 for success, 1 for faults or differences found, and 2 for an"
+        " error.",
     )
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     files = {

@@ -1,15 +1,14 @@
 """`ccvnn convert`. The target appears whole, or not at all."""
 
-import os
 import sys
-import tempfile
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 from pathlib import Path
 
-from ccvnn.cli import npz, safetensors
+from ccvnn.cli import npz
 from ccvnn.cli.formats import opened, progress
-from ccvnn.cli.source import Source
+from ccvnn.exchange import safetensors
+from ccvnn.exchange.atomic import in_place_of
+from ccvnn.exchange.source import Source
 from ccvnn.store import Store, codecs
 
 ARCHIVE_CODECS = {".npz": (None, "plain", "zip"), ".safetensors": (None, "plain")}
@@ -22,14 +21,15 @@ def convert(source: Path, target: Path, codec: str | None, force: bool) -> int:
     if codec not in ARCHIVE_CODECS.get(suffix, [codec]):
         raise ValueError(f"{suffix} files cannot hold the codec {codec}")
     _check_target(source, target, force)
-    with _in_place_of(target) as draft, opened(source) as tensors:
+    with in_place_of(target) as draft, opened(source) as tensors:
         infos = {name: tensors.info(name) for name in tensors}
         names = progress({name: info.stored_bytes for name, info in infos.items()})
+        metadata = tensors.metadata if isinstance(tensors, safetensors.Reader) else None
         unreadable = [name for name, info in infos.items() if not info.readable]
         if unreadable and suffix in ARCHIVE_CODECS:
             tensors.read(unreadable[0])  # raises now, and not after the rest
         if suffix == ".safetensors":
-            safetensors.write(draft, tensors, names)
+            safetensors.write(draft, tensors, names, metadata)
         elif suffix == ".npz":
             if widened := npz.write(draft, tensors, names, compress=codec == "zip"):
                 notes.append(f"widened to float32, as .npz lacks their dtype: {_some(widened)}")
@@ -39,11 +39,7 @@ def convert(source: Path, target: Path, codec: str | None, force: bool) -> int:
                 notes.append(f"copied unchanged, as they cannot be decoded: {_some(unreadable)}")
         if isinstance(tensors, Store) and (others := tensors.other_tables()):
             notes.append(f"tables not copied: {_some(others)}")
-        if (
-            isinstance(tensors, safetensors.Reader)
-            and tensors.metadata
-            and suffix != ".safetensors"
-        ):
+        if metadata and suffix != ".safetensors":
             notes.append("the header's metadata is not copied")
     for note in notes:
         print(f"ccvnn: {note}", file=sys.stderr)
@@ -61,31 +57,13 @@ def _check_target(source: Path, target: Path, force: bool) -> None:
                 part.exists() and target.exists() and part.samefile(target)
             ):
                 raise ValueError(f"{target} is the source, or part of it; choose another name")
-    if target.exists() and not target.is_file():
-        raise FileExistsError(f"{target} exists, and is not an ordinary file")
-    if target.exists() and not force:
+    if target.is_file() and not force:
         raise FileExistsError(f"{target} exists; --force replaces it")
-    if not target.resolve().parent.is_dir():
-        raise FileNotFoundError(f"there is no folder {target.parent}")
     for log in (Path(f"{target.resolve()}{end}") for end in ("-journal", "-wal")):
         if log.exists():  # SQLite would apply it to the new file
             raise FileExistsError(
                 f"{log} exists: the target is in use, or its last save was killed"
             )
-
-
-@contextmanager
-def _in_place_of(target: Path) -> Iterator[Path]:
-    """Yield a path to write, and move the file to the target if all goes well."""
-    target = target.resolve()
-    with tempfile.TemporaryDirectory(prefix=".ccvnn-", dir=target.parent) as folder:
-        draft = Path(folder, target.name)
-        yield draft
-        with draft.open("rb+") as file:
-            os.fsync(file)
-        if target.exists():
-            draft.chmod(target.stat().st_mode)
-        draft.replace(target)
 
 
 def _write_store(path: Path, source: Source, names: Iterable[str], codec: str | None) -> None:

@@ -7,14 +7,27 @@ from pathlib import Path
 
 from tqdm import tqdm
 
-from ccvnn.cli import npz, safetensors
-from ccvnn.cli.source import Source
+from ccvnn.cli import npz
+from ccvnn.exchange import safetensors
+from ccvnn.exchange.bundles.container import is_bundle
+from ccvnn.exchange.source import Source
 from ccvnn.store import FormatError, Store
+
+
+def holds_bundle(path: Path) -> bool:
+    """Say whether a file is a bundle, whatever its suffix."""
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        try:
+            return is_bundle(safetensors.Reader.of_file(file))
+        except FormatError:
+            return False
 
 
 @contextmanager
 def opened(path: Path) -> Iterator[Source]:
-    match path.suffix.lower():
+    match ".safetensors" if holds_bundle(path) else path.suffix.lower():
         case ".npz":
             try:
                 archive = zipfile.ZipFile(path)
@@ -24,7 +37,7 @@ def opened(path: Path) -> Iterator[Source]:
                 yield npz.Reader(archive)
         case ".safetensors":
             with path.open("rb") as file:
-                yield safetensors.Reader(file)
+                yield safetensors.Reader.of_file(file)
         case _:
             with Store(path) as store, store.transaction():
                 yield store

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.lib import format as npy
 from numpy.typing import NDArray
 
-from ccvnn.cli.source import Source
+from ccvnn.exchange.source import Source
 from ccvnn.store import FormatError, Info
 
 _FAULTS = zipfile.BadZipFile, zlib.error, TokenError, EOFError, RuntimeError, ValueError

@@ -8,17 +8,23 @@ import numpy as np
 from numpy.typing import NDArray
 from tqdm import tqdm
 
-from ccvnn.cli.formats import opened, progress
-from ccvnn.cli.source import Source
+from ccvnn.cli.formats import holds_bundle, opened, progress
+from ccvnn.exchange.bundles import Bundle
+from ccvnn.exchange.source import Source
 from ccvnn.store import FormatError, Info, Store, streaming
 
 STEP = 2**16  # elements compared at once
 
 
 def ls(file: Path) -> int:
-    """List the tensors in a file, without reading their data."""
+    """List a file's tensors and a bundle's entry points, without reading the data."""
     with opened(file) as source:
         infos, faults = _infos(source, source)
+    if bundle := _bundle(file, faults):
+        print(f"bundle {_shown(bundle.name)}, id {bundle.id}")
+        for name in bundle:
+            for signature in bundle.signatures(name):
+                print(f"  {_shown(name)}{_shown(signature)}")
     table = [("dtype", "shape", "codec", "bytes", "name")]
     for name, info in infos.items():
         codec = (info.codec or "plain") + " (external)" * info.external
@@ -34,7 +40,7 @@ def ls(file: Path) -> int:
 
 
 def verify(file: Path) -> int:
-    """Read every tensor in a file, and report those that are damaged."""
+    """Read every tensor in a file, check a bundle's graphs, and report what is damaged."""
     with opened(file) as source:
         infos, faults = _infos(source, source)
         sound = []
@@ -54,6 +60,13 @@ def verify(file: Path) -> int:
         except FormatError as error:
             faults.append(str(error))
     checked = sum(info.checksummed for info in sound)
+    if bundle := _bundle(file, faults):
+        for name in bundle.weights:
+            try:
+                bundle.weights[name]
+                checked += 1
+            except FormatError as error:
+                faults.append(str(error))
     summary = f"{_tensors(len(sound))} read, {checked} against checksums; faults: {len(faults)}"
     print(*faults, summary, sep="\n")
     return int(bool(faults))
@@ -108,6 +121,15 @@ def _compare_values(a: NDArray[Any], b: NDArray[Any], rtol: float, atol: float) 
             count += int(np.count_nonzero(~same))
             largest = np.maximum(largest, np.max(gaps, where=~same, initial=0))
     return [f"{count:,} of {a.size:,} values differ, by up to {largest:.3g}"] if count else []
+
+
+def _bundle(file: Path, faults: list[str]) -> Bundle | None:
+    """Open a file if it is a bundle, or note why that fails."""
+    try:
+        return Bundle(file) if holds_bundle(file) else None
+    except FormatError as error:
+        faults.append(str(error))
+        return None
 
 
 def _infos(source: Source, names: Iterable[str]) -> tuple[dict[str, Info], list[str]]:

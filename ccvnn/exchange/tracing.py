@@ -9,7 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ccvnn.graph import Dim, Graph, Spec, postorder
+from ccvnn.graph import Dim, Graph, Node, Spec, postorder
+from ccvnn.graph.dim import WAY_OUT, is_surely_natural
+from ccvnn.primitives import Multiple
 from ccvnn.trace import Argument, Recording, begin_operation, is_weak, located_errors, record
 from ccvnn.trace.symbol import as_array, checked_dtype
 from ccvnn.trace.tree import fixed_values, flatten
@@ -50,7 +52,7 @@ def trace_on_specs(function: Callable[..., Any], specs: Sequence[Any]) -> Traced
 
     `specs` has a `Spec`, an example, or a container of those for each argument. An axis given as
     None or as a name is free. Each None is a length of its own, unless the function needs it to
-    equal those at the same axis of other arguments.
+    equal others.
     """
     if not callable(function):
         raise TypeError(f"expected a function or a model, not a {type(function).__name__}")
@@ -62,7 +64,13 @@ def trace_on_specs(function: Callable[..., Any], specs: Sequence[Any]) -> Traced
     models: list[Any] = []
 
     def noting_models(*args: Any) -> Any:
-        result = function(*args)
+        try:
+            result = function(*args)
+        except TypeError as error:
+            # NumPy words this itself, having swallowed what the Dim told it.
+            if str(error).startswith("expected a sequence of integers"):
+                error.args = (f"{error}. {WAY_OUT}",)
+            raise
         models[:] = begin_operation().watched.values()
         return result
 
@@ -73,9 +81,13 @@ def trace_on_specs(function: Callable[..., Any], specs: Sequence[Any]) -> Traced
             for i, leaf in enumerate(leaves)
         ]
         pairs = zip(shapes, leaves, strict=True)
-        return record(
+        recording = record(
             noting_models, structure, [Argument(Spec(s, x.dtype), x.weak) for s, x in pairs]
         )
+        for n in {n for node in every_node(recording.graph) for n in node.shape} if names else ():
+            if not is_surely_natural(n):
+                raise ValueError(f"the length {n} of an axis may be negative")
+        return recording
 
     with located_errors():
         recording, least = _most_general(attempt, leaves)
@@ -97,6 +109,21 @@ def trace_on_specs(function: Callable[..., Any], specs: Sequence[Any]) -> Traced
         recording.structure,
         recording.weak,
     )
+
+
+def every_node(graph: Graph, *, rules: bool = True) -> Iterator[Node]:
+    """Yield the nodes of a graph and of those within it, with or without custom derivatives'."""
+
+    def within(param: Any) -> list[Graph]:
+        if type(param) is tuple:
+            return [graph for item in param for graph in within(item)]
+        return [param] if isinstance(param, Graph) else []
+
+    for node in postorder(graph.outputs):
+        yield node
+        if isinstance(node.op, Multiple):
+            for inner in within((not rules and node.op.body(node)) or node.params):
+                yield from every_node(inner, rules=rules)
 
 
 def _with_leaves(specs: Any) -> Any:
@@ -148,13 +175,21 @@ def _most_general(
 
     if recording := passes(own, least) if own else attempt(own, least):
         return recording, least
-    leaders: dict[int, str] = {}
-    names = {at: axes[at] or leaders.setdefault(at[1], name) for at, name in own.items()}
     least = dict.fromkeys(least, LARGEST_MINIMUM)
-    attempt(names, least)
-    for place in own:
-        if names[place] != own[place] and passes(names | {place: own[place]}, least):
-            names[place] = own[place]
+
+    def naming(groups: dict[Place, int]) -> dict[Place, str]:
+        leaders: dict[int, str] = {}
+        return own | {at: leaders.setdefault(group, own[at]) for at, group in groups.items()}
+
+    groups = {place: place[1] for place in own if axes[place] is None}
+    if not passes(naming(groups), least):
+        groups = dict.fromkeys(groups, 0)
+        attempt(naming(groups), least)
+    for place in list(groups):
+        fewer = {at: group for at, group in groups.items() if at != place}
+        if naming(fewer) == naming(groups) or passes(naming(fewer), least):
+            groups = fewer
+    names = naming(groups)
     for name in dict.fromkeys(names.values()):
         least[name] = _first(lambda n, name=name: bool(passes(names, least | {name: n})))  # type: ignore[misc]
     return attempt(names, least), {name: least[name] for name in names.values()}

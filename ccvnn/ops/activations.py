@@ -7,6 +7,7 @@ import numpy as np
 from ccvnn import primitives as p
 from ccvnn.ops.command import command, in_single_precision
 from ccvnn.trace import lift, wrap
+from ccvnn.trace.functions.arguments import axes_of
 
 
 @command()
@@ -74,7 +75,9 @@ def _peak(x: Any, axis: Any) -> Any:
     """Return a constant to subtract before exp: the maximum, unless that is infinite."""
     if x.size == 0:
         return np.sum(np.zeros_like(x), axis, keepdims=True)
-    peak = wrap(p.stop_gradient(np.max(x, axis, keepdims=True).node))
+    # Unlike np.max, the primitive takes a free axis that may turn out to be empty.
+    axes = axes_of(axis, x.ndim) if x.ndim else ()
+    peak = wrap(p.stop_gradient(p.reduce_max(x.node, axes, keepdims=True)))
     return np.where(np.abs(peak) == np.inf, 0, peak)
 
 

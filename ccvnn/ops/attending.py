@@ -5,9 +5,11 @@ from typing import Any
 import numpy as np
 
 from ccvnn import primitives as p
+from ccvnn.graph.dim import is_surely_natural
 from ccvnn.ops.activations import softmax
 from ccvnn.ops.command import command, real
 from ccvnn.trace import lift, wrap
+from ccvnn.trace.functions.matrices import lower_triangle
 
 
 @command("causal")
@@ -48,14 +50,14 @@ def attention(
     scores = wrap(p.contract(q.node, "bighd", k.node, "bjgd", "bghij"))
     grouped, scores = scores.shape, scores.reshape(batch, heads, queries, keys)
 
-    seen: Any = np.tri(queries, keys, keys - queries, bool) if causal else None
+    seen: Any = lower_triangle((queries, keys), keys - queries) if causal else None
     if mask is not None:
         mask = lift(mask)
         np.broadcast_to(mask, scores.shape)
         if mask.dtype != bool:
             scores, mask = scores + mask.astype(scores.dtype), mask != -np.inf
         seen = mask if seen is None else np.logical_and(mask, seen)
-    if mask is None and (seen is None or keys >= queries):
+    if mask is None and (seen is None or is_surely_natural(keys - queries)):
         weights = softmax(scores if seen is None else np.where(seen, scores, -np.inf))
     else:
         any_seen = np.any(lift(seen), axis=-1, keepdims=True)

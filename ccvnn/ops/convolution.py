@@ -141,10 +141,13 @@ def _pooled(
     op: p.Reduction, x: Node, size: Setting, stride: Setting | None, padding: Setting, fill: float
 ) -> Node:
     sizes = [k or n for k, n in zip(_each("size", size, x, 0), x.shape[1:], strict=False)]
-    strides = _each("stride", sizes if stride is None else stride, x, 1)
+    strides = sizes if stride is None else _each("stride", stride, x, 1)
     margins = _each("padding", padding, x, 0)
     if any(margin >= k for margin, k in zip(margins, sizes, strict=True)):
         raise ValueError(f"a padding of {padding} would leave windows of {size} empty")
+    # One window needs no stride, and a free axis could not be divided by one.
+    whole = [k == n and not m for k, n, m in zip(sizes, x.shape[1:], margins, strict=False)]
+    strides = [1 if is_whole else step for is_whole, step in zip(whole, strides, strict=True)]
     windows = _windows(x, list(map(Slide, sizes, strides)), margins, fill)
     return op(windows, range(x.ndim - 1, windows.ndim - 1))
 

@@ -7,10 +7,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ccvnn.graph import Node, Spec
+from ccvnn.primitives.arithmetic import equal, sign
 from ccvnn.primitives.contraction import contract
-from ccvnn.primitives.elementwise import where
+from ccvnn.primitives.elementwise import cast, where
 from ccvnn.primitives.host import Host
-from ccvnn.primitives.leaves import constant
+from ccvnn.primitives.indexing import iota
 from ccvnn.primitives.reductions import reduce_sum
 from ccvnn.primitives.results import result
 from ccvnn.primitives.views import move_axis, reshape
@@ -39,6 +40,12 @@ def _scaled(numbers: Node, a: Node) -> Node:
 
 def _as_row(v: Node) -> Node:
     return reshape(v, (*v.shape[:-1], 1, v.shape[-1]))
+
+
+def _below_diagonal(a: Node) -> Node:
+    """Return each element's row less its column."""
+    places = iota(a.shape[-1])
+    return reshape(places, (a.shape[-1], 1)) - places
 
 
 def _total(*terms: Node | None) -> Node:
@@ -143,8 +150,7 @@ class Cholesky(OfMatrix):
     @staticmethod
     def _lower(x: Node) -> Node:
         """Keep the lower triangle, and half of the diagonal."""
-        n = x.shape[-1]
-        return x * constant(np.tri(n) - np.eye(n) / 2, x.dtype)
+        return x * ((sign(cast(_below_diagonal(x), x.dtype)) + 1) / 2)
 
     def forward(self, a: Node, out: Node, tangent: Node) -> Node:
         return _product(out, self._lower(_product(inv(out), tangent, _t(inv(out)))))
@@ -164,7 +170,7 @@ class Eigh(Host):
     @staticmethod
     def _over_gaps(x: Node, values: Node) -> Node:
         """Divide by the gaps between eigenvalues, and clear the diagonal."""
-        diagonal = constant(np.eye(x.shape[-1], dtype=bool))
+        diagonal = equal(_below_diagonal(x), 0)
         return where(diagonal, 0, x / where(diagonal, 1, _as_row(values) - _t(_as_row(values))))
 
     def push_all(self, node: Node, tangents: Maybe) -> Maybe:

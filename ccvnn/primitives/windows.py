@@ -10,6 +10,7 @@ from ccvnn.primitives.base import Axes, Cotangent, Loops
 from ccvnn.primitives.elementwise import settle
 from ccvnn.primitives.leaves import constant
 from ccvnn.primitives.linear import Linear
+from ccvnn.primitives.spans import is_concrete
 from ccvnn.primitives.views import Strides, View, broadcast
 
 
@@ -56,10 +57,10 @@ class Unfold(View):
 
     def pull(self, node: Node, cotangent: Cotangent, i: int) -> Cotangent | None:
         shape, mask = node.inputs[0].shape, cotangent.mask
-        if mask is None:
+        if mask is None and is_concrete(shape[node.params[0] :]):
             mask = _covered(shape, *node.params)
         else:  # booleans add up to "any"
-            mask = fold(broadcast(mask, node.shape), shape, *node.params)
+            mask = fold(broadcast(mask or constant(True), node.shape), shape, *node.params)
         return Cotangent(fold(settle(cotangent), shape, *node.params), mask, zeroed=True)
 
     def batch(self, node: Node, inputs: Sequence[Node], batched: Sequence[bool]) -> Node:

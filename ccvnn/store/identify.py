@@ -11,6 +11,8 @@ SIGNATURES = {
     rb"PK\x03\x04.*?\.npy": "a NumPy .npz archive; `ccvnn convert` reads those",
     rb"PK(\x03\x04|\x05\x06)": "a zip archive",
     rb"\x93NUMPY": "a NumPy .npy array; open it with numpy.load",
+    rb'.{8}\{"__metadata__":\{"ccvnn\.': "a bundle; open it with ccvnn.Bundle",
+    SQLITE: "an SQLite database, such as a checkpoint; open it with ccvnn.load",
     rb".{4}\0{4}\{": "a safetensors file; `ccvnn convert` reads those",
     rb"\x80[\x02-\x05]": "a Python pickle, which ccvnn never loads",
     rb"\x89HDF": "an HDF5 file",
@@ -41,6 +43,11 @@ def identify(path: Path) -> str:
         return f"{path} is a damaged SQLite database"
     if path.name.endswith("-tensordata"):
         return f"{path} is a side file; open {path.name.removesuffix('-tensordata')} beside it"
-    kinds = (kind for pattern, kind in SIGNATURES.items() if re.match(pattern, head, re.DOTALL))
-    kind = next(kinds, f"not an SQLite database, and begins with {head[:16]!r}")
+    kind = kind_of_file(head) or f"not an SQLite database, and begins with {head[:16]!r}"
     return f"{path} is not a tensor file: it is {kind}"
+
+
+def kind_of_file(head: bytes) -> str | None:
+    """Say what a file is by its first bytes, if they are known."""
+    kinds = (kind for pattern, kind in SIGNATURES.items() if re.match(pattern, head, re.DOTALL))
+    return next(kinds, None)

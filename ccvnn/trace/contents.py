@@ -46,7 +46,8 @@ class Contents:
 
     def _is_small(self, window: p.Window) -> bool:
         size = math.prod(shape_of(window))
-        return is_concrete(self.shape) and 0 < size * SMALL <= math.prod(self.shape)
+        is_fixed = is_concrete((*self.shape, size, *[span.start for span in window]))
+        return is_fixed and 0 < size * SMALL <= math.prod(self.shape)
 
     def read(self, window: p.Window) -> Node:
         """Return what a window holds."""
@@ -93,6 +94,7 @@ class Contents:
 def _cropped(node: Node, window: p.Window) -> Node:
     """Crop a node. One element of a constant is a constant, which can serve as a plain index."""
     if node.op is p.constant and node.size != 1 and math.prod(shape_of(window)) == 1:
-        element = p.constant(p.constant.value(node)[tuple(span.start for span in window)])
-        return p.reshape(element, shape_of(window))
+        place = tuple(span.start for span in window)
+        if is_concrete(place):
+            return p.reshape(p.constant(p.constant.value(node)[place]), shape_of(window))
     return p.crop(node, window)

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from ccvnn import primitives as p
-from ccvnn.graph import Node
+from ccvnn.graph import Node, postorder
 
 # What to say when a value is needed and is not known.
 BRANCH = (
@@ -40,9 +40,17 @@ def is_known(node: Node) -> bool:
             return False
         if not all(isinstance(n, int) for n in node.shape):
             return False
+        if node.op is p.crop and not all(isinstance(w.start, int) for w in node.params[0]):
+            return False
         stack += [x for x in node.inputs if x not in seen]
         seen.update(node.inputs)
     return True
+
+
+def is_a_size(node: Node) -> bool:
+    """Say whether all that is unknown about a node is the size of some free axis."""
+    leaves = {x.op for x in postorder([node]) if not x.inputs}
+    return p.size in leaves and p.placeholder not in leaves
 
 
 def value_of(node: Node) -> np.ndarray[Any, Any]:

@@ -1,5 +1,6 @@
 """Whole matrices of derivatives: a derivative in one direction, mapped over all directions."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -48,7 +49,8 @@ class Jacobian(Derivative):
 
 
 def _count(nodes: Sequence[Node]) -> int:
-    return sum(x.size for x in nodes)
+    # A length that is not known yet is likely to be a batch's.
+    return sum(math.prod(n if isinstance(n, int) else 256 for n in x.shape) for x in nodes)
 
 
 def _each_direction(

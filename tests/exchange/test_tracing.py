@@ -28,6 +28,10 @@ def test_free_axes_agree_only_where_they_must():
     traced = trace_on_specs(lambda x, y, z: (x + y) @ z.T, [ROWS] * 3)
     assert shapes(traced.graph.outputs) == ["float32[n, n3]"]
     assert traced.least == {"n": 0, "n3": 0}
+    traced = trace_on_specs(lambda z, x, y: (x + y) @ z.T, [ROWS] * 3)
+    assert shapes(traced.graph.outputs) == ["float32[n2, n]"]
+    traced = trace_on_specs(np.linalg.inv, [Spec((None, None, None), "float32")])
+    assert shapes(traced.graph.outputs) == ["float32[n, n2, n2]"]
 
 
 def test_what_cannot_be_written_is_refused():

@@ -172,10 +172,10 @@ class Upsampling(Builtin):
         return x
 
     def _stretch(self, x: Any, axis: int, scale: float) -> Any:
-        old = x.shape[axis]
-        new = int(old * scale)
         if self.mode == "nearest" and scale == int(scale):
             return np.repeat(x, int(scale), axis)
+        old = x.shape[axis]
+        new = int(old * scale)
         centres = (np.arange(new) + 0.5) * old / max(new, 1)
         if self.mode == "nearest":
             return np.take(x, centres.astype(np.int64), axis)

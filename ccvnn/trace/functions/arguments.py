@@ -29,6 +29,16 @@ def at(axis: int, index: Any) -> tuple[Any, ...]:
     return (*[slice(None)] * axis, index)
 
 
+def positions(n: Any) -> Any:
+    """Return ``np.arange(n)`` as a symbol, for a length that may be free."""
+    return wrap(p.iota(n), dense=True)
+
+
+def length_of(n: Any) -> Any:
+    """Return an argument that counts elements, which may depend on a free axis."""
+    return n if isinstance(n, Dim) else operator.index(n)
+
+
 def axes_of(axis: Any, ndim: int) -> tuple[int, ...]:
     """Return an `axis` argument as non-negative axes. None means all of them."""
     return tuple(range(ndim)) if axis is None else normalize_axis_tuple(axis, ndim)
@@ -37,7 +47,7 @@ def axes_of(axis: Any, ndim: int) -> tuple[int, ...]:
 def shape_of(shape: Any) -> Shape:
     """Return a `shape` argument as a tuple."""
     lengths = shape if isinstance(shape, list | tuple) or np.ndim(shape) else [shape]
-    return tuple(n if isinstance(n, Dim) else operator.index(n) for n in lengths)  # type: ignore[misc]
+    return tuple(map(length_of, lengths))
 
 
 def exactly(result: Any, out: Any) -> Any:

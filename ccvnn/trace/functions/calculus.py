@@ -9,7 +9,16 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from ccvnn import primitives as p
 from ccvnn.graph import Node
-from ccvnn.trace.functions.arguments import array, at, axes_of, inexact, shape_of
+from ccvnn.graph.dim import larger
+from ccvnn.trace.functions.arguments import (
+    array,
+    at,
+    axes_of,
+    inexact,
+    length_of,
+    positions,
+    shape_of,
+)
 from ccvnn.trace.functions.shapes import at_least
 from ccvnn.trace.registry import implements
 from ccvnn.trace.symbol import is_weak, lift, result_type
@@ -56,7 +65,7 @@ def _slope(f: Any, x: Any, edge_order: int) -> Any:
         raise ValueError(f"gradient cannot use {n} samples with spacings of shape {lift(x).shape}")
 
     def weighted(weights: tuple[Any, Any, Any], start: int, count: int) -> Any:
-        a, b, c = (w * f[..., i : i + count] for i, w in enumerate(weights, start))
+        a, b, c = (w * f[..., start + i : start + i + count] for i, w in enumerate(weights))
         return a + b + c
 
     if lift(x).ndim:
@@ -96,7 +105,7 @@ def interp(
     x, xp, fp = (array(each).astype(np.float64) for each in (x, xp, fp))
     if xp.ndim != 1 or xp.shape != fp.shape:
         raise ValueError(f"interp needs xp and fp of one length, not {xp.shape} and {fp.shape}")
-    if not x.size:
+    if x.size == 0:
         return x
     if not xp.size:
         raise ValueError("interp needs at least one sample")
@@ -160,20 +169,20 @@ def sliding_windows(x: Any, window_shape: Any, axis: Any = None) -> Any:
 
 @implements(np.convolve)
 def convolve(a: Any, v: Any, mode: str = "full") -> Any:
-    a, v = sorted((at_least(a, 1), at_least(v, 1)), key=len, reverse=True)
-    n, taps = len(a), len(v)
+    a, v = sorted((at_least(a, 1), at_least(v, 1)), key=np.size, reverse=True)
+    taps = len(v)
     ends = {"full": (taps - 1, taps - 1), "same": (taps // 2, (taps - 1) // 2), "valid": (0, 0)}
     if a.ndim != 1 or v.ndim != 1 or not taps or mode not in ends:
         raise ValueError(f"cannot convolve shapes {a.shape} and {v.shape} with mode={mode!r}")
     # The padding is no part of the sum, even beside a tap that is infinite or NaN.
-    inside, a, v = np.pad(lift(np.ones(n, bool)), ends[mode]), np.pad(a, ends[mode]), v[::-1]
-    count, zero = len(a) - taps + 1, np.zeros((), v.dtype)
+    inside, a, v = np.pad(np.ones_like(a, bool), ends[mode]), np.pad(a, ends[mode]), v[::-1]
+    count, zero = a.shape[0] - taps + 1, np.zeros((), v.dtype)
     if taps <= MOST_TAPS:
         terms = [
             np.where(inside[k : k + count], v[k], zero) * a[k : k + count] for k in range(taps)
         ]
         return sum(terms[1:], terms[0])
-    places = lift(np.arange(count))[:, None] + np.arange(taps)
+    places = positions(count)[:, None] + np.arange(taps)
     products = np.where(inside[places], v, zero) * a[places]
     return products.sum(1, products.dtype)
 
@@ -181,7 +190,7 @@ def convolve(a: Any, v: Any, mode: str = "full") -> Any:
 @implements(np.correlate)
 def correlate(a: Any, v: Any, mode: str = "valid") -> Any:
     a, v = array(a), array(v)
-    return convolve(a, v[::-1], mode) if len(a) >= len(v) else convolve(v, a[::-1], mode)[::-1]
+    return convolve(a, v[::-1], mode) if a.size >= v.size else convolve(v, a[::-1], mode)[::-1]
 
 
 @implements(np.linspace)
@@ -194,16 +203,16 @@ def linspace(
     dtype: Any = None,
     axis: int = 0,
 ) -> Any:
-    if (num := operator.index(num)) < 0:
+    if (num := length_of(num)) < 0:
         raise ValueError(f"the number of samples cannot be negative, but is {num}")
     common = result_type(*[x if is_weak(x) else lift(x) for x in (start, stop)], 0.0)
     start, stop = np.broadcast_arrays(array(start).astype(common), array(stop).astype(common))
     steps = num - 1 if endpoint else num
-    step = (stop - start) / steps if steps > 0 else stop - start
-    counts = np.arange(num, dtype=common).reshape(-1, *[1] * step.ndim)
+    step = (stop - start) / larger(steps, 1)
+    counts = positions(num).astype(common).reshape(num, *[1] * step.ndim)
     y = counts * step + start
-    if endpoint and num > 1:
-        y = np.where(counts == steps, stop, y)
+    if endpoint:
+        y = np.where(counts == larger(steps, 1), stop, y)
     if dtype is not None:
         y = (np.floor(y) if np.issubdtype(dtype, np.integer) else y).astype(dtype)
     y = np.moveaxis(y, 0, axis)

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from ccvnn import primitives as p
+from ccvnn.primitives.spans import is_concrete
 from ccvnn.trace.functions.arguments import array, deliver, in_single_precision, inexact
 from ccvnn.trace.registry import implements
 from ccvnn.trace.symbol import is_weak, lift, node_of, result_type, wrap
@@ -119,6 +120,8 @@ def allclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool
 def array_equal(a1: Any, a2: Any, equal_nan: bool = False) -> Any:
     a, b = array(a1), array(a2)
     if a.shape != b.shape:
+        if a.ndim == b.ndim and not is_concrete(a.shape + b.shape):
+            raise TypeError(f"the shapes {a.shape} and {b.shape} are equal only at some sizes")
         return False
     return ((a == b) | np.isnan(a) & np.isnan(b) if equal_nan else a == b).all()
 

@@ -9,8 +9,16 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from ccvnn import primitives as p
-from ccvnn.graph import Node, Shape
-from ccvnn.trace.functions.arguments import at, deliver, exactly, in_single_precision, shape_of
+from ccvnn.graph import Dim, Node, Shape
+from ccvnn.graph.dim import larger, smaller
+from ccvnn.trace.functions.arguments import (
+    at,
+    deliver,
+    exactly,
+    in_single_precision,
+    length_of,
+    shape_of,
+)
 from ccvnn.trace.functions.masking import Masked, refuse
 from ccvnn.trace.registry import FUNCTIONS, implements
 from ccvnn.trace.symbol import ArraySymbol, Symbol, is_weak, lift, node_of, result_type, wrap
@@ -44,7 +52,7 @@ def _entries(x: Symbol, key: Any) -> list[Any]:
         elif isinstance(entry, int | np.integer) and not isinstance(entry, bool):
             entries.append(int(entry))
         else:
-            node = node_of(entry) if np.size(entry) else node_of(entry, np.int64)
+            node = node_of(entry) if np.size(entry) != 0 else node_of(entry, np.int64)
             if node.dtype.kind in "iu":
                 is_int = isinstance(entry, Symbol) and p.scalar_value(node) is not None
                 entries.append(p.scalar_value(node) if is_int else _as_indices(node))
@@ -99,7 +107,7 @@ def _select(x: Symbol, key: Any) -> Selection:
                 indices.append(entry if isinstance(entry, Node) else p.constant(entry))
                 shape.append(n)
             else:
-                span = p.Span(entry % n, 1, 1)
+                span = p.Span(entry + n if entry < 0 else entry, 1, 1)
             window.append(span)
     adjacent = advanced and advanced[-1] - advanced[0] < len(advanced)
     view = x.window(tuple(window), tuple(shape))
@@ -107,11 +115,21 @@ def _select(x: Symbol, key: Any) -> Selection:
 
 
 def _span(entry: slice, n: int) -> p.Span:
-    for bound in (entry.start, entry.stop, entry.step):
-        if bound is not None:
-            operator.index(bound)  # a symbol explains itself here
-    picked = range(n)[entry]
-    return p.Span(picked.start, picked.step if len(picked) > 1 else 1, len(picked))
+    start, stop = (None if x is None else length_of(x) for x in (entry.start, entry.stop))
+    step = 1 if entry.step is None else operator.index(entry.step)
+    if not step:
+        raise ValueError("slice step cannot be zero")
+    if not any(isinstance(x, Dim) for x in (n, start, stop)):
+        picked = range(n)[start:stop:step]
+        return p.Span(picked.start, picked.step if len(picked) > 1 else 1, len(picked))
+    # A bound is clamped only on the side where that changes the answer, which keeps lengths simple.
+    if step > 0:
+        first = 0 if start is None else larger(n + start, 0) if start < 0 else start
+        end = n if stop is None else n + stop if stop < 0 else smaller(stop, n)
+    else:
+        first = n - 1 if start is None else n + start if start < 0 else smaller(start, n - 1)
+        end = -1 if stop is None else larger(n + stop, -1) if stop < 0 else stop
+    return p.Span(first, step, larger(-((first - end) // step), 0))
 
 
 class _Table(NamedTuple):
@@ -135,7 +153,7 @@ def _table(selection: Selection, view: Node) -> _Table:
     flat = indices[0] if len(axes) == 1 and lengths[0] != 0 else p.constant(0)
     if flat is not indices[0]:
         for index, n in zip(indices, lengths, strict=True):
-            flat = flat * n + _wrapped(index, n)
+            flat = flat * p.size(n, np.int64) + _wrapped(index, n)
     others = [axis for axis in range(view.ndim) if axis not in axes]
     order = others[:position] + axes + others[position:]
     before = [view.shape[axis] for axis in others[:position]]

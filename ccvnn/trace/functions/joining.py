@@ -9,8 +9,9 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from ccvnn import primitives as p
-from ccvnn.graph import Node
-from ccvnn.trace.functions.arguments import array, at, exactly, shape_of
+from ccvnn.graph import Dim, Node
+from ccvnn.graph.dim import smaller
+from ccvnn.trace.functions.arguments import array, at, exactly, length_of, positions, shape_of
 from ccvnn.trace.functions.shapes import at_least, atleast_3d, broadcast_to, expand_dims, shape
 from ccvnn.trace.registry import implements
 from ccvnn.trace.symbol import Symbol, is_weak, lift, node_of, result_type, wrap
@@ -96,7 +97,7 @@ def array_split(ary: Any, indices_or_sections: Any, axis: int = 0) -> list[Any]:
         cuts = list(indices_or_sections)
     elif (count := int(indices_or_sections)) > 0:
         each, longer = divmod(ary.shape[axis], count)
-        cuts = [i * each + min(i, longer) for i in range(1, count)]
+        cuts = [i * each + smaller(i, longer) for i in range(1, count)]
     else:
         raise ValueError(f"cannot split an array into {count} sections")
     return [ary[at(axis, slice(*ends))] for ends in itertools.pairwise([0, *cuts, None])]
@@ -136,10 +137,10 @@ def _along(a: Any, axis: int | None) -> tuple[Any, int]:
     return (a.ravel(), 0) if axis is None else (a, normalize_axis_index(axis, a.ndim))
 
 
-def _picked(x: Any, positions: np.ndarray[Any, Any], axis: int) -> Any:
+def _picked(x: Any, places: np.ndarray[Any, Any], axis: int) -> Any:
     """Take known positions along an axis, as slices if they fall into a few even runs."""
     runs: list[Node] = []
-    rest = positions
+    rest = places
     while len(rest) and len(runs) < MOST_RUNS:
         steps = np.diff(rest)
         step = int(steps[0]) if len(steps) else 0
@@ -149,7 +150,7 @@ def _picked(x: Any, positions: np.ndarray[Any, Any], axis: int) -> Any:
         runs.append(p.broadcast(run, (*x.shape[:axis], length, *x.shape[axis + 1 :])))
         rest = rest[length:]
     if len(rest) or not runs:
-        return np.take(x, positions, axis)
+        return np.take(x, places, axis)
     return wrap(p.assemble.concatenate(runs, axis))
 
 
@@ -162,8 +163,8 @@ def roll(a: Any, shift: Any, axis: Any = None) -> Any:
     shifts = list(shift) if isinstance(shift, list | tuple) or np.ndim(shift) else [shift]
     for i, j in np.broadcast(range(len(shifts)), axes):
         n, by = a.shape[j], shifts[i]
-        if isinstance(by, Symbol) and n:
-            a = np.take(a, (np.arange(n) - by) % n, j)
+        if isinstance(n, Dim) or (isinstance(by, Symbol | Dim) and n):
+            a = np.take(a, (positions(n) - by) % n, j)
         elif n and (cut := -int(by) % n):
             a = concatenate([a[at(j, slice(cut, None))], a[at(j, slice(cut))]], j)
     return wrap(a.node)
@@ -185,7 +186,7 @@ def repeat(a: Any, repeats: Any, axis: int | None = None) -> Any:
     before, n, after = a.shape[:axis], a.shape[axis], a.shape[axis + 1 :]
     if np.ndim(repeats):
         return _picked(a, np.repeat(np.arange(n), np.asarray(repeats)), axis)
-    count = operator.index(repeats)
+    count = length_of(repeats)
     repeated = broadcast_to(expand_dims(a, axis + 1), (*before, n, count, *after))
     return wrap(p.reshape(repeated.node, (*before, n * count, *after)))
 
@@ -208,8 +209,8 @@ def insert(arr: Any, obj: Any, values: Any, axis: int | None = None) -> Any:
         obj, values = operator.index(obj), np.moveaxis(values, 0, axis)
     count = values.shape[axis] if np.size(obj) == 1 else np.size(obj)
     values = broadcast_to(values, (*a.shape[:axis], count, *a.shape[axis + 1 :]))
-    positions = np.insert(np.arange(n), obj, np.arange(n, n + count))
-    return _picked(concatenate([a, values], axis), positions, axis)
+    places = np.insert(np.arange(n), obj, np.arange(n, n + count))
+    return _picked(concatenate([a, values], axis), places, axis)
 
 
 @implements(np.pad)
@@ -223,7 +224,7 @@ def pad(array: Any, pad_width: Any, mode: Any = "constant", **kwargs: Any) -> An
         raise ValueError(f"pad_width must hold integers that are not negative, not {pad_width}")
     for axis, pair in enumerate(np.broadcast_to(widths, (a.ndim, 2)).tolist()):
         if any(pair) and values is None:
-            a = _picked(a, np.pad(np.arange(a.shape[axis]), pair, mode), axis)
+            a = _extended(a, pair, mode, axis)
         elif any(pair):
             fill = broadcast_to(wrap(node_of(values, a.dtype)), (a.ndim, 2))
             before, after = (
@@ -232,6 +233,19 @@ def pad(array: Any, pad_width: Any, mode: Any = "constant", **kwargs: Any) -> An
             )
             a = concatenate([before, a, after], axis)
     return a
+
+
+def _extended(a: Any, widths: list[int], mode: Any, axis: int) -> Any:
+    """Pad one axis with copies of its own elements."""
+    n: Any = a.shape[axis]
+    if not n or isinstance(n, int):  # asking makes a free axis need an element
+        return _picked(a, np.pad(np.arange(n), widths, mode), axis)
+    i = positions(n + sum(widths)) - widths[0]
+    if mode in ("reflect", "symmetric"):
+        mirror = 2 * n - 1 - (mode == "reflect")
+        i = i % np.maximum(mirror + (mode == "symmetric"), 1)
+        i = np.minimum(i, mirror - i)
+    return np.take(a, i, axis, mode="wrap" if mode == "wrap" else "clip")
 
 
 @implements(np.meshgrid)

@@ -10,6 +10,7 @@ import numpy as np
 from ccvnn import primitives as p
 from ccvnn.graph import Node
 from ccvnn.trace.functions.arguments import array, axes_of, in_single_precision, inexact
+from ccvnn.trace.functions.matrices import lower_triangle
 from ccvnn.trace.registry import implements
 from ccvnn.trace.symbol import node_of, wrap
 
@@ -39,7 +40,7 @@ def _square(a: Any) -> Any:
 
 def _mirrored(a: Any) -> Node:
     """Return the symmetric matrix that LAPACK sees, since it only reads the lower triangle."""
-    return node_of(np.where(np.tri(a.shape[-1], dtype=bool), a, a.mT))
+    return node_of(np.where(lower_triangle(a.shape), a, a.mT))
 
 
 @implements(np.linalg.solve)
@@ -127,7 +128,9 @@ def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> A
     if len(axes) != 2 or ord not in (1, -1, np.inf, -np.inf):
         raise ValueError(f"numpy.linalg.norm cannot be traced with ord={ord!r} on {len(axes)} axes")
     sums = abs(x).sum(axes[abs(ord) != 1], keepdims=True)
-    return (sums.max if ord > 0 else sums.min)(axes, keepdims=keepdims)
+    if ord > 0:
+        return sums.max(axes, keepdims=keepdims, initial=0)
+    return sums.min(axes, keepdims=keepdims)
 
 
 _EUCLIDEAN = ((2, 1), ("fro", 2), ("f", 2))  # orders, each with its number of axes

@@ -1,12 +1,14 @@
 """Diagonals and triangles."""
 
+import functools
 from typing import Any
 
 import numpy as np
 
 from ccvnn import primitives as p
 from ccvnn.graph import Node
-from ccvnn.trace.functions.arguments import array, axes_of
+from ccvnn.graph.dim import larger, smaller
+from ccvnn.trace.functions.arguments import array, axes_of, positions
 from ccvnn.trace.registry import implements
 from ccvnn.trace.symbol import Symbol, lift, wrap
 
@@ -14,8 +16,8 @@ from ccvnn.trace.symbol import Symbol, lift, wrap
 def _diagonal_span(rows: int, columns: int, offset: int) -> p.Span:
     """Return where a diagonal lies in a flattened matrix."""
     row, column = max(-offset, 0), max(offset, 0)
-    length = min(rows - row, columns - column)
-    return p.Span(row * columns + column, columns + 1, length) if length > 0 else p.Span(0, 1, 0)
+    length = larger(smaller(rows - row, columns - column), 0)
+    return p.Span(0, 1, 0) if length == 0 else p.Span(row * columns + column, columns + 1, length)
 
 
 def diagonal_of(x: Node, offset: int, first: int, second: int) -> Node:
@@ -56,13 +58,14 @@ def diag(v: Any, k: int = 0) -> Symbol:
 def fill_diagonal(a: Any, val: Any) -> None:
     if a.ndim < 2 or (a.ndim > 2 and len(set(a.shape)) > 1):
         raise ValueError(f"an array of shape {a.shape} has no main diagonal")
-    positions, values = np.arange(min(a.shape)), array(val).ravel()
-    a[(positions,) * a.ndim] = values if values.size == 1 else values[positions % values.size]
+    places, values = positions(functools.reduce(smaller, a.shape)), array(val).ravel()
+    a[(places,) * a.ndim] = values if values.size == 1 else values[places % values.size]
 
 
-def _lower(shape: tuple[int, ...], k: int) -> Any:
+def lower_triangle(shape: tuple[int, ...], k: int = 0) -> Any:
+    """Return ``np.tri`` of bools for the last two axes of a shape, which may be free."""
     rows, columns = shape[-2:][0], shape[-1]
-    return lift(np.arange(rows)[:, None] + k) >= np.arange(columns)
+    return positions(rows)[:, None] + k >= positions(columns)
 
 
 def _kept(m: Any, keep: Any) -> Any:
@@ -72,13 +75,13 @@ def _kept(m: Any, keep: Any) -> Any:
 @implements(np.tril)
 def tril(m: Any, k: int = 0) -> Any:
     m = array(m)
-    return _kept(m, _lower(m.shape, k))
+    return _kept(m, lower_triangle(m.shape, k))
 
 
 @implements(np.triu)
 def triu(m: Any, k: int = 0) -> Any:
     m = array(m)
-    return _kept(m, ~_lower(m.shape, k - 1))
+    return _kept(m, ~lower_triangle(m.shape, k - 1))
 
 
 @implements(np.tril_indices_from)

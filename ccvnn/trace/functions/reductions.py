@@ -41,7 +41,7 @@ def _fold(ufunc: np.ufunc, axes: tuple[int, ...], x: Node) -> Node:
         return _FOLDS[ufunc](x, axes)
     for axis in sorted(axes, reverse=True):
         rest = x.shape[:axis] + x.shape[axis + 1 :]
-        if x.shape[axis] == 0:
+        if not x.shape[axis]:
             x = p.broadcast(_neutral(ufunc, x), rest)
         else:
             last = p.along(x.shape, axis, p.Span(x.shape[axis] - 1, 1, 1))
@@ -72,8 +72,8 @@ def reduce(
     x = _operand(ufunc, a, dtype, out)
     # NumPy lets a scalar be reduced along the axis that it would have as a vector.
     shape, axes = x.shape, () if not x.shape and axis in (0, -1) else axes_of(axis, x.ndim)
-    partial = where is not True or any(shape[i] == 0 for i in axes)
-    if partial and ufunc.identity is None and initial is None:
+    needs_elements = ufunc.identity is None and initial is None
+    if needs_elements and (where is not True or not all(shape[i] for i in axes)):
         raise ValueError(
             f"{name_of(ufunc)} of {x.spec} may have no elements, so it needs `initial`"
         )

@@ -8,6 +8,7 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from ccvnn import primitives as p
 from ccvnn.graph.dim import exact_quotient
+from ccvnn.primitives.spans import is_concrete
 from ccvnn.trace.functions.arguments import array, axes_of, shape_of
 from ccvnn.trace.registry import METHODS, implements
 from ccvnn.trace.symbol import Symbol, lift, wrap
@@ -92,6 +93,8 @@ def expand_dims(a: Any, axis: Any) -> Symbol:
 @implements(np.squeeze, method="squeeze")
 def squeeze(a: Any, axis: Any = None) -> Symbol:
     a = lift(a)
+    if axis is None and not is_concrete(a.shape):
+        raise TypeError(f"squeeze needs `axis` for the shape {a.shape}, since a free axis may be 1")
     units = {i for i, n in enumerate(a.shape) if n == 1}
     axes = units if axis is None else set(axes_of(axis, a.ndim))
     if not axes <= units:

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from ccvnn import primitives as p
+from ccvnn.graph.dim import larger
 from ccvnn.trace.functions.arguments import array, axes_of, exactly, inexact
 from ccvnn.trace.functions.shapes import at_least, moveaxis
 from ccvnn.trace.registry import implements
@@ -97,7 +98,7 @@ def _ranked(a: Any, axis: Any) -> tuple[Any, list[int]]:
 @implements(np.median)
 def median(a: Any, axis: Any = None, out: Any = None, *, keepdims: bool = False) -> Any:
     ranked, kept = _ranked(inexact(a), axis)
-    n = len(ranked)
+    n = ranked.shape[0]
     result = ranked[(n - 1) // 2 : n // 2 + 1].mean(0)
     if n:
         result = np.where(np.isnan(ranked[-1]), ranked[-1], result)
@@ -113,9 +114,9 @@ def quantile(
     ranked, kept = _ranked(inexact(a), axis)
     weak, q = is_weak(q), inexact(q)
     valid = wrap(p.ensure(((q >= 0) & (q <= 1)).node, ValueError, "a quantile is out of range"))
-    place = np.where(valid, q, 0) * (len(ranked) - 1)
-    below = np.minimum(place.astype(np.int64), max(len(ranked) - 2, 0))
-    low, high = ranked[below], ranked[np.minimum(below + 1, len(ranked) - 1)]
+    place = np.where(valid, q, 0) * (ranked.shape[0] - 1)
+    below = np.minimum(place.astype(np.int64), larger(ranked.shape[0] - 2, 0))
+    low, high = ranked[below], ranked[np.minimum(below + 1, ranked.shape[0] - 1)]
     share = (place - below).astype(ranked.dtype if weak else q.dtype)
     share = share.reshape(q.shape + (1,) * (ranked.ndim - 1))
     result = np.where(share < 0.5, low + (high - low) * share, high - (high - low) * (1 - share))

@@ -139,11 +139,12 @@ def cov(m: Any, y: Any = None, rowvar: bool = True, bias: bool = False, ddof: An
         return x.T if x.ndim == 2 and not rowvar else at_least(x, 2)
 
     x = variables(m)
-    if y is not None:
-        x = np.concatenate([x, at_least(y, 2) if at_least(y, 2).shape[0] == 1 else variables(y)])
+    if y is not None and x.shape[0]:  # NumPy ignores `y` beside no variables
+        x = np.concatenate([x, at_least(y, 2) if 0 < at_least(y, 2).shape[0] < 2 else variables(y)])
     x = x - x.mean(1, keepdims=True)
     freedom = _count(x, 1, False, True) - (int(not bias) if ddof is None else ddof)
-    return (x @ x.T * (1 / np.maximum(freedom, 0))).squeeze()[()]
+    c = x @ x.T * (1 / np.maximum(freedom, 0))
+    return c.squeeze()[()] if c.shape[0] < 2 else c
 
 
 @implements(np.corrcoef)

@@ -12,6 +12,7 @@ import numpy as np
 
 from ccvnn import primitives as p
 from ccvnn.graph import Dim, Node, Shape
+from ccvnn.graph.dim import WAY_OUT
 from ccvnn.trace import known
 from ccvnn.trace.aliasing import Memory, Step, Write, steps_between
 from ccvnn.trace.context import begin_operation
@@ -134,6 +135,8 @@ class Symbol:
 
     def _value(self, complaint: str) -> Any:
         if not self.is_known():
+            if known.is_a_size(self.node):
+                raise TypeError(f"Python needs a value that depends on a size. {WAY_OUT}")
             unknown = f"this {self._node.spec} is only known when the compiled function runs"
             raise NeedsValueError(complaint.format(unknown))
         return known.value_of(self.node)

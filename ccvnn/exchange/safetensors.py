@@ -3,17 +3,18 @@
 import json
 import math
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ccvnn.cli.source import Source
+from ccvnn.exchange.source import Source
 from ccvnn.store import FormatError, Info, dtypes, streaming
 
 MAX_HEADER = 100_000_000  # the format's limit
+CACHE_LINE = 64
 METADATA = "__metadata__"
 DTYPES = {
     "BOOL": "bool",
@@ -30,16 +31,34 @@ CODES = {name: code for code, name in DTYPES.items()}
 
 
 class Reader:
-    def __init__(self, file: BinaryIO) -> None:
-        self._file, length = file, int.from_bytes(file.read(8), "little")
-        self._start, self._size = 8 + length, os.fstat(file.fileno()).st_size
+    """The tensors of a file, whose bytes `fetch(start, length)` gives."""
+
+    def __init__(self, fetch: Callable[[int, int], Any], size: int, label: str) -> None:
+        self.label, length = label, int.from_bytes(fetch(0, 8), "little")
+        self._fetch, self._start, self._size = fetch, 8 + length, size
         try:
-            if length > min(MAX_HEADER, self._size - 8):
+            if length > min(MAX_HEADER, size - 8):
                 raise ValueError
-            self._entries = {**json.loads(file.read(length))}
+            self._entries = {**json.loads(bytes(fetch(8, length)))}
         except (ValueError, TypeError, RecursionError):
-            raise FormatError(f"{file.name} is not a safetensors file, or is cut short") from None
+            raise FormatError(f"{label} is not a safetensors file, or is cut short") from None
         self.metadata = self._entries.pop(METADATA, None)
+
+    @classmethod
+    def of_file(cls, file: BinaryIO) -> Self:
+        """Read each tensor when it is asked for."""
+
+        def fetch(start: int, length: int) -> bytes:
+            file.seek(start)
+            return file.read(length)
+
+        return cls(fetch, os.fstat(file.fileno()).st_size, file.name)
+
+    @classmethod
+    def of_buffer(cls, buffer: Any, label: str) -> Self:
+        """Give read-only views of a buffer, which keep it alive."""
+        view = memoryview(buffer).cast("B").toreadonly()
+        return cls(lambda start, length: view[start : start + length], len(view), label)
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._entries)
@@ -59,28 +78,37 @@ class Reader:
                     return Info(tuple(shape), dtypes.named(DTYPES[code]), b - a)
             case _:
                 problem = "its entry in the header is malformed"
-        raise FormatError(f"tensor {name!r} in {self._file.name}: {problem}")
+        raise FormatError(f"tensor {name!r} in {self.label}: {problem}")
 
     def read(self, name: str) -> NDArray[Any]:
         info = self.info(name)
-        self._file.seek(self._start + self._entries[name]["data_offsets"][0])
-        return np.frombuffer(self._file.read(info.stored_bytes), info.dtype).reshape(info.shape)
+        data = self._fetch(self._start + self._entries[name]["data_offsets"][0], info.stored_bytes)
+        try:
+            return np.frombuffer(data, info.dtype).reshape(info.shape)
+        except ValueError as error:  # a shape that NumPy cannot hold
+            raise FormatError(f"tensor {name!r} in {self.label}: {error}") from None
 
 
-def write(path: Path, source: Source, names: Iterable[str]) -> None:
-    entries: dict[str, Any] = {}
-    if isinstance(source, Reader) and source.metadata:
-        entries[METADATA] = source.metadata
+def write(path: Path, source: Source, names: Iterable[str], metadata: Any = None) -> None:
+    """Write all of a source's tensors, reading them in the order of `names`."""
+    entries: dict[str, Any] = {METADATA: metadata} if metadata else {}
     infos, end = {name: source.info(name) for name in source}, 0
-    # With the widest elements first, each tensor is aligned for those who map the file.
-    for name in sorted(infos, key=lambda name: -np.dtype(infos[name].dtype).itemsize):
+
+    def alignment(name: str) -> int:
+        info = infos[name]
+        return math.gcd(math.prod(info.shape) * np.dtype(info.dtype).itemsize, CACHE_LINE)
+
+    # The format allows no gaps. With the roundest sizes first, each tensor is aligned all the same.
+    for name in sorted(infos, key=alignment, reverse=True):
         dtype, shape = np.dtype(infos[name].dtype), infos[name].shape
         if name == METADATA or dtype.name not in CODES:
             raise ValueError(f"safetensors cannot hold tensor {name!r}, of dtype {dtype}")
         offsets = [end, end := end + math.prod(shape) * dtype.itemsize]
         entries[name] = {"dtype": CODES[dtype.name], "shape": shape, "data_offsets": offsets}
     header = json.dumps(entries, separators=(",", ":")).encode()
-    header += b" " * (-len(header) % 8)
+    header += b" " * (-(8 + len(header)) % CACHE_LINE)
+    if len(header) > MAX_HEADER:
+        raise ValueError(f"a safetensors header cannot be longer than {MAX_HEADER:,} bytes")
     with path.open("wb") as file:
         file.write(len(header).to_bytes(8, "little") + header)
         for name in names:

@@ -1,4 +1,4 @@
-"""What the commands need of a file, whatever its format."""
+"""What is needed to list and copy the tensors of a file, whatever its format."""
 
 from collections.abc import Iterator
 from typing import Any, Protocol

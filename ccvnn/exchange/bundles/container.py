@@ -1,0 +1,142 @@
+"""How a manifest and a pool of weights lie in a safetensors file, and their checksums."""
+
+import json
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import xxhash
+from numpy.typing import NDArray
+
+from ccvnn.exchange import safetensors
+from ccvnn.exchange.bundles.fields import DTYPES
+from ccvnn.store import FormatError, Info, UnsupportedError
+from ccvnn.trace import Variable
+
+VERSION = "1"
+VERSION_KEY, NAME_KEY, ID_KEY, MANIFEST_KEY = (
+    f"ccvnn.{key}" for key in ("version", "name", "id", "manifest")
+)
+
+
+def checksum(data: Any) -> str:
+    """Return the hash of some bytes, or of a C-contiguous array's."""
+    return xxhash.xxh3_128_hexdigest(data)
+
+
+def is_bundle(reader: safetensors.Reader) -> bool:
+    """Say whether a safetensors file claims to be a bundle."""
+    return isinstance(reader.metadata, dict) and VERSION_KEY in reader.metadata
+
+
+def _record(array: NDArray[Any], digest: Any) -> dict[str, Any]:
+    return {"dtype": array.dtype.name, "shape": list(array.shape), "checksum": digest}
+
+
+class Pool:
+    """The arrays of a bundle that is being written."""
+
+    def __init__(self) -> None:
+        self._arrays: dict[str, NDArray[Any]] = {}
+        self._records: dict[str, Any] = {}
+        self._by_identity: dict[int, str] = {}
+        self._by_value: dict[str, str] = {}
+
+    def add(self, array: NDArray[Any], name: str | None = None) -> str:
+        """Return an array's name in the file. One that has none may share another's place."""
+        if id(array) in self._by_identity:
+            return self._by_identity[id(array)]
+        record = _record(array, checksum(array))
+        if name is None and str(record) in self._by_value:
+            return self._by_value[str(record)]
+        name = name or f"constant-{len(self._arrays)}"
+        while name in self._arrays:
+            name += f".{len(self._arrays)}"
+        self._arrays[name], self._records[name] = array, record
+        self._by_identity[id(array)] = self._by_value[str(record)] = name
+        return name
+
+    def write(self, path: Path, name: str, entries: dict[str, Any]) -> None:
+        """Write the file."""
+        manifest = json.dumps({"tensors": self._records, "entries": entries}, separators=(",", ":"))
+        metadata = {
+            VERSION_KEY: VERSION,
+            NAME_KEY: name,
+            ID_KEY: checksum(manifest.encode()),
+            MANIFEST_KEY: manifest,
+        }
+        safetensors.write(path, self, self, metadata)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._arrays)
+
+    def info(self, name: str) -> Info:
+        array = self._arrays[name]
+        return Info(array.shape, array.dtype, array.nbytes)
+
+    def read(self, name: str) -> NDArray[Any]:
+        return self._arrays[name]
+
+
+class Borrowed(Variable):
+    """A variable whose read-only storage belongs to a file or a buffer."""
+
+    __slots__ = ()
+
+    def __init__(self, array: NDArray[Any]) -> None:
+        self._array = np.require(array, requirements="A")  # a copy, if a buffer starts oddly
+        self._array.flags.writeable = False
+
+
+class Contents(Mapping[str, NDArray[Any]]):
+    """A file's weights and its entry points as stored. Only the latter are left to be checked."""
+
+    def __init__(self, reader: safetensors.Reader, *, check: bool) -> None:
+        self.label = label = reader.label
+        if not is_bundle(reader):
+            raise FormatError(f"{label} is a safetensors file, but has no graphs: not a bundle")
+        version, self.name, self.id, text = (
+            reader.metadata.get(key) for key in (VERSION_KEY, NAME_KEY, ID_KEY, MANIFEST_KEY)
+        )
+        if version != VERSION:
+            raise UnsupportedError(
+                f"{label} is a bundle of version {version!r:.20}, and this release of ccvnn reads "
+                f"only version {VERSION}. Upgrade ccvnn"
+            )
+        intact = isinstance(text, str) and checksum(text.encode(errors="replace")) == self.id
+        if not intact or not isinstance(self.name, str):
+            raise FormatError(f"{label} is damaged: its manifest does not match its id")
+        try:
+            manifest = json.loads(text)
+            records, self.entries = {**manifest["tensors"]}, {**manifest["entries"]}
+            digests = {name: str(record["checksum"]) for name, record in records.items()}
+        except (ValueError, TypeError, KeyError, RecursionError):
+            raise FormatError(f"{label} is damaged: its manifest is malformed") from None
+
+        present = {name: reader.read(name) for name in reader if name in records}
+        for name, record in records.items():
+            array = present.get(name)
+            if array is None or record != _record(array, digests[name]):
+                raise FormatError(f"{label} is damaged: tensor {name!r} is missing or misshapen")
+            if array.dtype.name not in DTYPES:
+                raise UnsupportedError(f"tensor {name!r} in {label} has the dtype {array.dtype}")
+        self.variables = {name: Borrowed(present[name]) for name in records}
+        self._unchecked = digests if check else {}
+
+    def checked(self, name: str) -> Variable:
+        """Return a weight. The first time, compare it with its checksum."""
+        variable, expected = self.variables[name], self._unchecked.get(name)
+        if expected is not None and checksum(variable.array) != expected:
+            raise FormatError(f"{self.label} is damaged: tensor {name!r} fails its checksum")
+        self._unchecked.pop(name, None)
+        return variable
+
+    def __getitem__(self, name: str) -> NDArray[Any]:
+        return self.checked(name).array
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.variables)
+
+    def __len__(self) -> int:
+        return len(self.variables)

@@ -1,0 +1,137 @@
+"""Opening a bundle and calling its entry points."""
+
+import mmap
+import os
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from numpy.typing import NDArray
+
+from ccvnn import primitives as p
+from ccvnn.exchange import safetensors
+from ccvnn.exchange.bundles.container import Contents
+from ccvnn.exchange.bundles.fields import shown
+from ccvnn.exchange.bundles.variants import Variant, signature
+from ccvnn.graph import Node
+from ccvnn.store import FormatError
+from ccvnn.store.identify import kind_of_file
+from ccvnn.trace import begin_operation
+from ccvnn.trace.checks import require
+from ccvnn.transforms.compiled import Jitted
+
+
+class EntryPoint:
+    """A traceable function that picks a variant by its arguments."""
+
+    def __init__(self, name: str, stored: Any, contents: Contents) -> None:
+        self.__qualname__ = name
+        self._contents = contents
+        try:
+            require(type(stored) is list and stored, "it has no variants")
+            self.variants = [Variant(each, self._stand_in) for each in stored]
+        except ValueError as error:
+            raise self._damage(error) from None
+
+    def __call__(self, *args: Any) -> Any:
+        begin_operation()
+        for convert in (False, True):
+            for variant in self.variants:
+                if found := variant.match(args, convert=convert):
+                    try:
+                        return variant.run(*found, self._weight)
+                    except FormatError:
+                        raise
+                    except ValueError as error:
+                        raise self._damage(error) from None
+        listed = "".join(f"\n  {variant}" for variant in self.variants)
+        raise TypeError(f"{self.__qualname__!r} cannot take {signature(args)}. It takes:{listed}")
+
+    def _stand_in(self, name: str) -> Node:
+        require(name in self._contents.variables, f"there is no tensor {shown(name)}")
+        return p.placeholder(self._contents.variables[name].spec)
+
+    def _weight(self, name: str) -> Node:
+        return self._contents.checked(name).read().node
+
+    def _damage(self, error: Exception) -> FormatError:
+        where = f"the entry point {shown(self.__qualname__)}"
+        return FormatError(f"{self._contents.label} is damaged, in {where}: {error}")
+
+
+class Bundle(Mapping[str, Jitted]):
+    """The compiled functions of a file that `export` wrote, by name.
+
+    Nothing in the file is run as code, and its graphs are checked here. An entry point compiles
+    at the first call with each shape, as `jit` does, and may be called from several threads, or
+    inside `jit`, `grad` and `vmap`.
+
+    Parameters
+    ----------
+    source : path or buffer
+        A file is memory-mapped: replace it, as `export` does, and never write into it. A buffer is
+        borrowed without a copy, and kept alive.
+    check : bool
+        Whether to compare each weight with its checksum when it is first used, which reads it all.
+
+    Attributes
+    ----------
+    name : str
+    id : str
+        A hash of the graphs and the weights.
+    weights : mapping of read-only arrays
+
+    Raises
+    ------
+    ccvnn.store.FormatError
+        If the file is damaged or is not a bundle. It is a ValueError.
+    """
+
+    def __init__(self, source: Any, *, check: bool = True) -> None:
+        contents = Contents(_reader(source), check=check)
+        self.name: str = contents.name
+        self.id: str = contents.id
+        self.weights: Mapping[str, NDArray[Any]] = contents
+        self._entries = {
+            name: Jitted(EntryPoint(name, stored, contents))
+            for name, stored in contents.entries.items()
+        }
+
+    def signatures(self, name: str) -> list[str]:
+        """Describe the variants of an entry point, and what any of them lacks on this machine."""
+        return list(map(str, self[name].function.variants))  # type: ignore[attr-defined]
+
+    def __getitem__(self, name: str) -> Jitted:
+        try:
+            return self._entries[name]
+        except KeyError:
+            raise KeyError(f"the bundle has no {name!r}, only {list(self._entries)}") from None
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._entries)
+
+    def __len__(self) -> int:
+        return len(self._entries)
+
+    __eq__, __hash__ = object.__eq__, object.__hash__
+
+    def __repr__(self) -> str:
+        return f"<bundle {self.name!r} with {', '.join(map(repr, self._entries))}>"
+
+
+def _reader(source: Any) -> safetensors.Reader:
+    label = "the buffer"
+    if isinstance(source, str | os.PathLike):
+        label = os.fsdecode(source)
+        with open(source, "rb") as file:
+            is_empty = not os.fstat(file.fileno()).st_size  # which cannot be mapped
+            source = b"" if is_empty else mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+    try:
+        return safetensors.Reader.of_buffer(source, label)
+    except TypeError:
+        kind = type(source).__name__
+        raise TypeError(f"a bundle opens a path or a contiguous buffer, not a {kind}") from None
+    except FormatError:
+        other = kind_of_file(bytes(memoryview(source).cast("B")[:512]))
+        if other and not other.startswith(("a bundle", "a safetensors")):
+            raise FormatError(f"{label} is not a bundle: it is {other}") from None
+        raise FormatError(f"{label} is not a bundle, or is damaged or cut short") from None
