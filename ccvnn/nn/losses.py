@@ -16,6 +16,7 @@ from ccvnn import ops
 from ccvnn import primitives as p
 from ccvnn.graph import Node
 from ccvnn.trace import lift, wrap
+from ccvnn.transforms import stop_gradient
 from ccvnn.transforms.compiled import Jitted
 
 Loss = Callable[..., Any]
@@ -83,21 +84,24 @@ def class_numbers(scores: Any, target: Any) -> Any:
         return None
     labels, classes = _shaped(target, scores.shape[:-1])[..., None], scores.shape[-1]
     picks = labels.astype(np.int64)
-    known = np.logical_and(np.logical_and(picks >= 0, picks < classes), picks == labels)
+    known = np.logical_and(picks >= 0, picks < classes)
+    known = known if labels.dtype.kind == "i" else np.logical_and(known, picks == labels)
     return _checked(picks, known, f"class numbers must be whole, and from 0 to {classes - 1}")
 
 
-def _surprise(log_p: Any, target: Any, smoothing: float) -> Any:
+def _surprise(scores: Any, offset: Any, target: Any, smoothing: float) -> Any:
+    """Return the cross-entropy, given log-probabilities as scores less an offset for each row."""
     if not 0 <= smoothing <= 1:
         raise ValueError(f"label_smoothing must be from 0 to 1, not {smoothing}")
-    picks = class_numbers(log_p, lift(target))
+    picks = class_numbers(scores, lift(target))
     if picks is None:
-        right = np.sum(_times(paired(log_p, target)[1], log_p), axis=-1)
+        gaps = np.expand_dims(offset, -1) - scores
+        surprise = np.sum(_times(paired(scores, target)[1], gaps), axis=-1)
     else:
-        right = np.take_along_axis(log_p, picks, axis=-1)[..., 0]
+        surprise = offset - np.take_along_axis(scores, picks, axis=-1)[..., 0]
     if smoothing:
-        right = (1 - smoothing) * right + smoothing * np.mean(log_p, axis=-1)
-    return -right
+        surprise = (1 - smoothing) * surprise + smoothing * (offset - np.mean(scores, axis=-1))
+    return surprise
 
 
 def _probabilities(x: Any, what: str) -> Any:
@@ -186,7 +190,10 @@ def cross_entropy(
     `label_smoothing` is the share of each target that is spread evenly over all the classes.
     """
     _refuse(_is_softmax, logits, "cross_entropy", "softmax", "categorical_cross_entropy")
-    return average(_surprise(ops.log_softmax(_real(logits)), target, label_smoothing), weights)
+    logits = _real(logits)
+    scores = logits - stop_gradient(np.max(logits, axis=-1, keepdims=True))
+    offset = np.log(np.sum(np.exp(scores), axis=-1))
+    return average(_surprise(scores, offset, target, label_smoothing), weights)
 
 
 @measure
@@ -195,7 +202,7 @@ def categorical_cross_entropy(
 ) -> Any:
     """As `cross_entropy`, for a model that ends in a softmax. 0 counts as a tiny number."""
     log_p = _log(_probabilities(_real(probabilities), "the predictions"))
-    return average(_surprise(log_p, target, label_smoothing), weights)
+    return average(_surprise(log_p, log_p.dtype.type(0), target, label_smoothing), weights)
 
 
 @measure
