@@ -1,7 +1,6 @@
-"""Users' data as arrays, and as batches."""
+"""Users' data as arrays, checked."""
 
-import itertools
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,8 +11,6 @@ from ccvnn.graph import Spec
 from ccvnn.trace import located_errors
 from ccvnn.trace.checks import require
 from ccvnn.trace.symbol import as_array, checked_dtype
-
-GATHERED_BYTES = 1 << 19  # shuffled rows are fetched this much at a time, and stay in cache
 
 Array = NDArray[Any]
 Columns = dict[tuple[str, int], list[Any]]  # data frames' column names, by role and position
@@ -122,88 +119,3 @@ def batch_of(
         ):
             raise ValueError("sample weights must be finite and not negative")
     return batch
-
-
-Permute = Callable[[int], Array]  # gives an order for so many rows
-Item = tuple[range, tuple[Array, ...]]  # a batch's layout and arrays
-
-
-def check_batch_size(batch_size: Any) -> None:
-    """Refuse a batch size that is not a positive integer."""
-    if not isinstance(batch_size, int | np.integer) or batch_size < 1:
-        raise ValueError(f"batch_size must be at least 1, and whole, not {batch_size!r}")
-
-
-class Arrays:
-    """Data that is all at hand, in memory or mapped."""
-
-    def __init__(self, whole: Batch, batch_size: int) -> None:
-        self._layout, self._arrays, self._size = whole.layout, whole.arrays, batch_size
-        count = len(whole.inputs[0])
-        self.missing_rows = -count % batch_size if count > batch_size else 0  # from the last batch
-        self.pads = False  # whether to repeat a row in their place; see `Scorer`
-
-    def example(self) -> list[Array]:
-        """Return the inputs of a batch."""
-        return [array[: self._size] for array in self._arrays[: self._layout.start]]
-
-    def batches(self, permute: Permute | None = None) -> Iterator[Item]:
-        """Go through the rows once, in their own order or in the one that `permute` gives."""
-        count, size = len(self._arrays[0]), self._size
-        order = permute and permute(count)
-        if self.pads:
-            order = np.pad(
-                np.arange(count) if order is None else order, (0, self.missing_rows), "edge"
-            )
-        row_bytes = sum(array[:1].nbytes for array in self._arrays)
-        span = size * (1 + GATHERED_BYTES // (1 + size * row_bytes))
-        for start in range(0, count, span):
-            rows = slice(start, start + span) if order is None else order[start : start + span]
-            chunks = [array[rows] for array in self._arrays]
-            cuts = range(0, len(chunks[0]), size)
-            columns = [[chunk[i : i + size] for i in cuts] for chunk in chunks]
-            if self.pads:
-                columns.append([np.array(min(size, count - start - i)) for i in cuts])
-            for arrays in zip(*columns, strict=True):
-                yield self._layout, arrays
-
-
-class Stream:
-    """The user's own batches: an iterable, or a function that returns one for each pass."""
-
-    def __init__(self, source: Any, checked: Callable[..., Batch], passes: int) -> None:
-        if is_array(source) or not (callable(source) or np.iterable(source)):
-            raise TypeError("without y, x must be an iterable of (x, y) batches")
-        if passes > 1 and isinstance(source, Iterator):
-            raise ValueError(
-                "an iterator of batches lasts for one epoch. Pass a list, or a function that "
-                "returns a new iterator"
-            )
-        self._source, self._checked = source, checked
-        self._begun: Iterator[Item] | None = None
-
-    def example(self) -> list[Array]:
-        """Return the inputs of the first batch, which the next pass will still start with."""
-        rest = self.batches()
-        layout, arrays = first = next(rest)
-        self._begun = itertools.chain([first], rest)
-        return list(arrays[: layout.start])
-
-    def batches(self, permute: Permute | None = None) -> Iterator[Item]:
-        """Go through the batches once, in their own order."""
-        begun, self._begun = self._begun, None
-        return begun or self._read()
-
-    def _read(self) -> Iterator[Item]:
-        items = self._items()
-        if (first := next(items, None)) is None:
-            raise ValueError("the iterable gave no batches")
-        yield first
-        yield from items
-
-    def _items(self) -> Iterator[Item]:
-        for item in self._source() if callable(self._source) else self._source:
-            if not isinstance(item, tuple | list) or len(item) not in (2, 3):
-                raise TypeError(f"a batch is (x, y) or (x, y, weights), not {item!r:.60}")
-            batch = self._checked(*item)
-            yield batch.layout, batch.arrays

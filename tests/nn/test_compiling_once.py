@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from ccvnn import nn, optim
-from ccvnn.nn.training import feeding, reuse
+from ccvnn.nn.training import batches, feeding, reuse
 from ccvnn.transforms import compiled
 
 RNG = np.random.default_rng(0)
@@ -149,3 +149,16 @@ def test_an_order_of_ones_own():
     )
     with pytest.raises(ValueError, match="shuffle must return 37 whole numbers"):
         trained(nn.Dense(2), shuffle=lambda rows: np.arange(rows) + 1)
+
+
+@pytest.mark.parametrize("wasted", [0, 10**6])
+@pytest.mark.parametrize("gathered", [0, 700, 10**6])
+def test_shuffled_rows_reach_the_step_from_any_memory(wasted, gathered, monkeypatch):
+    monkeypatch.setattr(feeding, "MOST_WASTED", wasted)
+    monkeypatch.setattr(batches, "GATHERED_BYTES", gathered)
+    order = RNG.permutation(len(X))
+    listed = [(X[rows], Y[rows]) for rows in np.split(order, range(8, len(X), 8))]
+    expected = nn.Dense(2).fit(listed, epochs=2, rng=0)["loss"]
+    for x in (X, np.asfortranarray(X), X.astype(">f8"), X.repeat(2, axis=0)[::2]):
+        history = nn.Dense(2).fit(x, Y, epochs=2, batch_size=8, shuffle=lambda _: order, rng=0)
+        np.testing.assert_allclose(history["loss"], expected, rtol=1e-12)

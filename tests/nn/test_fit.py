@@ -43,7 +43,7 @@ def test_a_short_last_batch_is_weighed_by_its_rows():
 
 
 def test_each_row_is_seen_once_an_epoch(monkeypatch):
-    monkeypatch.setattr("ccvnn.nn.data.GATHERED_BYTES", 300)
+    monkeypatch.setattr("ccvnn.nn.training.batches.GATHERED_BYTES", 300)
     history = nn.Dense(1).fit(0 * X, Y, optimizer=optim.SGD(0), epochs=2, batch_size=4)
     np.testing.assert_allclose(history["loss"], np.mean(Y**2))
 

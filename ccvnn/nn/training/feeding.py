@@ -10,6 +10,7 @@ import numpy as np
 from ccvnn.foreign import is_array
 from ccvnn.mpi import Ranks
 from ccvnn.nn import _topology, data
+from ccvnn.nn.training.batches import Arrays, Permute, Source, Stream, check_batch_size
 from ccvnn.nn.training.reuse import is_ours
 from ccvnn.nn.training.scoring import Measures
 from ccvnn.nn.training.sharing import SharedArrays, SharedStream
@@ -19,8 +20,6 @@ if TYPE_CHECKING:
 
 # Rows of padding times parameters. This many cost 40 us an epoch, and a compilation 12 ms or more.
 MOST_WASTED = 1_000_000
-
-Source = data.Arrays | data.Stream | SharedArrays
 
 
 def counts(model: Layer) -> tuple[int, int]:
@@ -33,7 +32,7 @@ def pad_if_worthwhile(source: Source | None, model: Layer, measures: Measures) -
 
     This goes by shapes alone, so that a resumed run chooses alike.
     """
-    if not isinstance(source, data.Arrays) or not source.missing_rows:
+    if not isinstance(source, Arrays) or not source.missing_rows:
         return
     inputs = source.example()
     positions = max(math.prod(x.shape[1 : -1 if x.dtype.kind == "f" else None]) for x in inputs)
@@ -78,14 +77,14 @@ class Feeder:
                     "batch_size and sample_weight are for arrays x and y, not for batches"
                 )
             if self.ranks.size == 1:
-                return data.Stream(x, self._read, passes)
+                return Stream(x, self._read, passes)
             return SharedStream(x, self._read, passes, ranks=self.ranks, sharded=self._sharded)
         whole = self._read(x, y, weights)
-        data.check_batch_size(size := default if batch_size is None else batch_size)
+        check_batch_size(size := default if batch_size is None else batch_size)
         if whole.weights is not None:
             whole = whole._replace(weights=whole.weights / self._mean(whole.weights))
         if self.ranks.size == 1:
-            return data.Arrays(whole, size)
+            return Arrays(whole, size)
         return SharedArrays(whole, size, self.ranks, self._sharded)
 
     def _mean(self, weights: data.Array) -> np.float64:
@@ -107,7 +106,7 @@ class Feeder:
             return self.source(given, None, None, None, 0, epochs)
         raise ValueError("validation_data is (x, y), (x, y, weights) or an iterable of batches")
 
-    def shuffler(self, shuffle: Any, rng: np.random.Generator) -> data.Permute | None:
+    def shuffler(self, shuffle: Any, rng: np.random.Generator) -> Permute | None:
         """Return what orders each epoch's rows. It draws alike from `rng` on every rank."""
         if callable(shuffle):
             return lambda rows: _checked_order(shuffle(rows), rows)

@@ -16,6 +16,7 @@ from ccvnn import mpi
 from ccvnn.graph import Spec
 from ccvnn.nn import data, naming, random, running
 from ccvnn.nn.training import scoring
+from ccvnn.nn.training.batches import Arrays, Permute, Run, check_batch_size
 from ccvnn.nn.training.callbacks import Callback, Checkpoint, Progress, ProgressBar
 from ccvnn.nn.training.feeding import Feeder, counts, pad_if_worthwhile
 from ccvnn.nn.training.history import History
@@ -24,7 +25,6 @@ from ccvnn.nn.training.scoring import Measure, Measures, Metrics, Scorer
 from ccvnn.nn.training.trainer import Trainer
 from ccvnn.optim import Adam, Optimizer
 from ccvnn.trace import located_errors
-from ccvnn.transforms.compiled import Jitted
 
 if TYPE_CHECKING:
     from ccvnn.nn.layer import Layer
@@ -41,7 +41,7 @@ def fit(
     optimizer: Optimizer | None = None,
     epochs: int = 1,
     batch_size: int | None = None,
-    shuffle: bool | data.Permute = True,
+    shuffle: bool | Permute = True,
     sample_weight: Any = None,
     validation_data: Any = None,
     metrics: Metrics = (),
@@ -136,14 +136,14 @@ def fit(
         _tell(hooks, "on_train_begin", progress)
         while progress.epoch < epochs and not progress.stop:
             try:
-                scores = _score(scorer, trainer.step, source.batches(permute), ranks)
+                scores = _score(scorer, trainer.step, source.runs(permute), ranks)
             except FloatingPointError as error:
                 error.add_note(f"  in epoch {progress.epoch + 1}: {_ADVICE}")
                 raise
             if feeder.columns:
                 model._columns = feeder.columns
             if validation is not None:
-                tested = _score(*_tester(model, measures), validation.batches(), ranks)
+                tested = _score(*_tester(model, measures), validation.runs(), ranks)
                 if math.isnan(tested["loss"]):
                     raise FloatingPointError(
                         f"the validation loss is NaN after epoch {progress.epoch + 1}: look for "
@@ -178,7 +178,7 @@ def evaluate(
         feeder = Feeder(model, mpi.ranks_of(comm), sharded)
         source = feeder.source(x, y, sample_weight, batch_size, 1024, 1)
         tester = _tester(model, scoring.resolve(loss, metrics or ()))
-        scores = _score(*tester, source.batches(), feeder.ranks)
+        scores = _score(*tester, source.runs(), feeder.ranks)
     return scores["loss"] if metrics is None else scores
 
 
@@ -193,9 +193,9 @@ def predict(model: Layer, x: Any, batch_size: int | None = None) -> Any:
         inputs = data.inputs_of(model._columns, data.several(x, counts(model)[0]))
         if batch_size is None or not len(inputs[0]):
             return model._test(*inputs)
-        data.check_batch_size(batch_size)
+        check_batch_size(batch_size)
         whole = data.batch_of((len(inputs), 0), {}, inputs, ())
-        parts = [model._test(*arrays) for _, arrays in data.Arrays(whole, batch_size).batches()]
+        parts = [model._test(*arrays) for _, arrays in Arrays(whole, batch_size).batches()]
     if isinstance(parts[0], tuple):
         return tuple(map(np.concatenate, zip(*parts, strict=True)))
     return np.concatenate(parts)
@@ -246,8 +246,8 @@ def _trainer(
     return _kept(model, "training", (measures, optimizer, mpi.ranks_of(comm)), make)
 
 
-def _tester(model: Layer, measures: Measures) -> tuple[Scorer, Jitted]:
-    def make() -> tuple[Scorer, Jitted]:
+def _tester(model: Layer, measures: Measures) -> tuple[Scorer, Reusing]:
+    def make() -> tuple[Scorer, Reusing]:
         scorer = Scorer(model, measures, training=False)
         return scorer, Reusing(scorer.__call__)
 
@@ -256,13 +256,24 @@ def _tester(model: Layer, measures: Measures) -> tuple[Scorer, Jitted]:
 
 
 def _score(
-    scorer: Scorer, step: Jitted, batches: Iterable[data.Item], ranks: mpi.Ranks
+    scorer: Scorer, step: Reusing, runs: Iterable[Run], ranks: mpi.Ranks
 ) -> dict[str, float]:
     scorer.reset()
-    for layout, arrays in batches:
-        if len(arrays[0]):
-            step(layout, *arrays)
+    for layout, batches in runs:
+        if len(batches) > 1:
+            _call_on_each(step, layout, batches)
+        elif len(batches[0][0]):
+            step(layout, *batches[0])
         elif scorer.training:  # the other ranks have rows, and wait for this one
             with scorer.ignoring():
-                step(layout, *arrays)
+                step(layout, *batches[0])
     return scorer.means(ranks)
+
+
+def _call_on_each(step: Reusing, layout: range, batches: list[tuple[data.Array, ...]]) -> None:
+    """Look the program up once for a run, since no code of the user's runs between its steps."""
+    compiled, arguments = step._look_up((layout, *batches[0]), {})
+    inputs = compiled.inputs(arguments)
+    for arrays in batches:
+        inputs[: len(arrays)] = arrays
+        compiled.run(inputs)

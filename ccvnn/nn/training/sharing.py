@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from ccvnn.mpi import Ranks
-from ccvnn.nn.data import Array, Batch, Item, Permute, Stream
+from ccvnn.nn.data import Array, Batch
+from ccvnn.nn.training.batches import Item, Permute, Run, Source, Stream
 
 SAMPLED_ROWS, SAMPLED_VALUES = 16, 64  # by which ranks compare their data
 
@@ -42,7 +43,7 @@ def _in_proportion(cuts: Array, counts: list[int], rank: int) -> Array:
     return taken
 
 
-class SharedArrays:
+class SharedArrays(Source):
     """Arrays that every rank has whole, or of which each has a shard."""
 
     def __init__(self, whole: Batch, batch_size: int, ranks: Ranks, sharded: bool) -> None:
@@ -59,14 +60,13 @@ class SharedArrays:
             self._spans = _part(ranks, cuts[:-1], cuts[1:])
 
     def example(self) -> list[Array]:
-        """Return inputs like those of a batch."""
         return [array[: self._size] for array in self._arrays[: self._layout.start]]
 
-    def batches(self, permute: Permute | None = None) -> Iterator[Item]:
+    def runs(self, permute: Permute | None = None) -> Iterator[Run]:
         """Go through this rank's rows of each batch, of which there may be none."""
         order = (permute or np.arange)(len(self._arrays[0]))
         for start, stop in zip(*self._spans, strict=True):
-            yield self._layout, tuple(array[order[start:stop]] for array in self._arrays)
+            yield self._layout, [tuple(array[order[start:stop]] for array in self._arrays)]
 
 
 class SharedStream(Stream):
