@@ -244,7 +244,7 @@ def _search(
     first_slope = float(_dot(here.gradient, direction))
     if not first_slope < 0:
         return None
-    noise = 8 * float(np.finfo(direction.dtype).eps) * abs(here.loss)
+    noise = math.sqrt(np.finfo(direction.dtype).eps) * abs(here.loss)  # residuals cancel
     length, best = 1.0, None
     low, low_loss, low_slope = 0.0, here.loss, first_slope
     high = high_loss = math.inf
