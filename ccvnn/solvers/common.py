@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from ccvnn.extras import need
-from ccvnn.trace import Symbol, active_trace, lift
+from ccvnn.trace import active_trace, lift
 
 
 def scipy_optimize(caller: str) -> Any:
@@ -16,9 +16,16 @@ def scipy_optimize(caller: str) -> Any:
 
 
 def as_vector(x: Any) -> Any:
-    """Return a list or tuple of numbers as an array, which SciPy takes it for, and else `x`."""
-    if not isinstance(x, list | tuple) or hasattr(x, "_fields"):
+    """Return a list of numbers, or even rows of them, as the array that SciPy takes it for."""
+    if not isinstance(x, list | tuple) or _shape_of_numbers(x) is None:
         return x
-    if not all(isinstance(item, int | float) or getattr(item, "shape", None) == () for item in x):
-        return x
-    return lift(x) if any(isinstance(item, Symbol) for item in x) else np.array(x)
+    return lift(x) if active_trace.get() else np.array(x)
+
+
+def _shape_of_numbers(x: Any) -> tuple[int, ...] | None:
+    if isinstance(x, int | float) or getattr(x, "shape", None) == ():
+        return ()
+    if type(x) not in (list, tuple):
+        return None
+    shape, *others = set(map(_shape_of_numbers, x)) or [()]
+    return None if shape is None or others else (len(x), *shape)

@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 from ccvnn.solvers.common import scipy_optimize
 from ccvnn.trace import lift
 from ccvnn.trace.checks import require
+from ccvnn.trace.symbol import as_array
 from ccvnn.transforms import jacobian
 from ccvnn.transforms.compiled import check_callable, transformed
 
@@ -173,13 +174,18 @@ def curve_fit(
     optimize = scipy_optimize("curve_fit")
     check_callable(f, "curve_fit")
     require(options.keys().isdisjoint(["jac", "col_deriv"]), "curve_fit makes its own Jacobian")
-    x = np.asarray(xdata, float) if isinstance(xdata, list | tuple | np.ndarray) else xdata
-    y = np.asarray(ydata, float)
+    x = (
+        as_array(xdata).astype(float, copy=False)
+        if isinstance(xdata, list | tuple | np.ndarray)
+        else xdata
+    )
+    y = as_array(ydata).astype(float, copy=False)
     omits = options.get("nan_policy") == "omit"
     require(y.ndim < 2 or not omits, "nan_policy='omit' needs ydata with one axis")
     curve = _Curve(f, None if omits else y.shape or (1,))
     if sigma is not None and (np.shape(sigma) == y.shape or np.size(sigma) == 1):
         sigma = np.broadcast_to(np.ravel(sigma), y.size)
+        require(sigma.all(), "sigma has a zero, which would give its point infinite weight")
     bounds = options.get("bounds", (-np.inf, np.inf))
     low, high = (bounds.lb, bounds.ub) if isinstance(bounds, optimize.Bounds) else bounds
     p0 = _first_guess(f, low, high) if p0 is None else np.array(p0, float, ndmin=1)

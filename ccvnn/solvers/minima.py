@@ -164,7 +164,7 @@ def minimize(
     functions = _functions(_Objective(f, packing), method)
     first = functions["fun"](start, *args)
     value, gradient = first if "jac" in functions else (first, 1.0)
-    require(np.isfinite(value), f"f is {value} at x0")
+    require(np.isfinite(value), "f is not finite at x0")
     require(np.isfinite(gradient).all(), "the gradient of f is not finite at x0")
     options = options or {}
     is_tight = tol is None and not any(key.endswith("tol") for key in options)
@@ -208,7 +208,10 @@ def _functions(objective: _Objective, method: str) -> dict[str, Any]:
 
     def both(*args: Any) -> tuple[float, NDArray[Any]]:
         value, gradient = both_at(*args)
-        return float(value), gradient
+        # These methods' line search steps back from infinity, but would follow NaN ever further.
+        return math.inf if math.isnan(value) and method in ("bfgs", "cg") else float(
+            value
+        ), gradient
 
     functions: dict[str, Any] = {"fun": both, "jac": True}
     if method in _WITH_PRODUCTS:
@@ -265,9 +268,10 @@ def _unpacking(callback: Callable[..., Any], packing: _Packing, unit: float) -> 
 
 
 def _excuse_rounding(result: Any, gradient: NDArray[Any], bounds: Any) -> None:
-    """Count a stalled search as a success if it passes SciPy's usual test, relative to f."""
+    """Count a stalled search as a success if it passes SciPy's usual test, scaled by f / x."""
     if bounds is not None:
         low, high = (bounds.lb, bounds.ub) if hasattr(bounds, "lb") else np.array(bounds, float).T
         gradient = np.fmin(np.fmax(gradient, result.x - high), result.x - low)  # None is NaN
-    if np.isfinite(result.fun) and np.abs(gradient).max() <= 1e-5 * max(1, abs(result.fun)):
+    typical = np.maximum(1, abs(result.fun) / np.maximum(1, abs(result.x)))
+    if np.isfinite(result.fun) and (abs(gradient) <= 1e-5 * typical).all():
         result.update(success=True, status=0, message="Converged as far as rounding allows.")

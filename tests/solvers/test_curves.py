@@ -110,6 +110,10 @@ def test_errors():
         ccvnn.curve_fit(decay, T[:, None], Y)
     with pytest.raises(ValueError, match="not finite at the parameters"):
         ccvnn.curve_fit(lambda t, a: np.log(a) * t, T, Y, [-1])
+    with pytest.raises(ValueError, match="sigma has a zero"):
+        ccvnn.curve_fit(decay, T, Y, sigma=T)
+    with pytest.raises(TypeError, match="MaskedArray"):
+        ccvnn.curve_fit(decay, T, np.ma.masked_greater(Y, 2))
     with pytest.raises(RuntimeError, match="not found"):
         ccvnn.curve_fit(decay, T, Y, maxfev=2)
     with pytest.raises(TypeError, match="inside a traced function"):

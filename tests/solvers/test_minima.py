@@ -58,6 +58,22 @@ def test_a_stall_far_from_a_minimum_is_a_failure():
     assert not misleading.success
 
 
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_a_function_with_no_minimum_is_a_failure():
+    assert not ccvnn.minimize(np.negative, 0).success
+
+
+def test_it_steps_back_from_nan():
+    result = ccvnn.minimize(lambda x: 100 * x - np.log(x), 0.5)
+    assert result.success
+    assert result.x == pytest.approx([0.01])
+
+
+def test_rows_of_numbers_are_an_array():
+    result = ccvnn.minimize(lambda w: np.sum((w - TARGET) ** 2), [[0, 0], [0, 0]])
+    np.testing.assert_allclose(result.x, TARGET, atol=1e-9)
+
+
 def test_trees_and_callbacks():
     seen = []
     result = ccvnn.minimize(distance, START, TARGET, callback=seen.append)
@@ -113,7 +129,7 @@ def test_new_arguments_compile_nothing(monkeypatch):
 def test_errors():
     with pytest.raises(ValueError, match="one number from f, not 2"):
         ccvnn.minimize(np.square, [1, 2])
-    with pytest.raises(ValueError, match="f is nan at x0"):
+    with pytest.raises(ValueError, match="f is not finite at x0"):
         ccvnn.minimize(np.log, -1)
     with pytest.raises(ValueError, match="x0 has no numbers"):
         ccvnn.minimize(np.sum, {})
