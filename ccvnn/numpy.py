@@ -20,7 +20,7 @@ from typing import Any
 import numpy
 
 from ccvnn.graph import Dim
-from ccvnn.graph.dim import larger
+from ccvnn.graph.dim import count_steps
 from ccvnn.trace import Symbol, active_trace, begin_operation, is_weak, lift, node_of, result_type
 from ccvnn.trace.functions import arguments, calculus, creation
 from ccvnn.trace.symbol import allocated
@@ -128,7 +128,7 @@ def _diag(v: Any, k: int = 0) -> Any:
 def _arange(start: Any, stop: Any = None, step: Any = 1, dtype: Any = None) -> Any:
     start, stop = map(arguments.length_of, (0, start) if stop is None else (start, stop))
     step = operator.index(step)
-    values = arguments.positions(larger(-((start - stop) // step), 0)) * step + start
+    values = arguments.positions(count_steps(start, stop, step)) * step + start
     return values.astype(dtype or values.dtype)
 
 

@@ -114,4 +114,10 @@ def write(path: Path, source: Source, names: Iterable[str], metadata: Any = None
         for name in names:
             file.seek(8 + len(header) + entries[name]["data_offsets"][0])
             stored = dtypes.named(DTYPES[entries[name]["dtype"]])
-            file.writelines(streaming.drain(source.read(name), stored))
+            array = source.read(name)
+            if array.flags.c_contiguous and array.dtype == stored:
+                # One write leaves large pages in the cache, which are quicker to map.
+                file.write(streaming.as_bytes(array, stored).data)
+            else:
+                file.writelines(streaming.drain(array, stored))
+            del array

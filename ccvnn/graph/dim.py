@@ -124,7 +124,10 @@ def _quotient(a: Any, b: Any) -> Any:
         return whole
     common = math.gcd(b, *[k for _, k in rest.terms])
     rest, b = exact_quotient(rest, common), b // common
-    return whole + _wrapped(f"({rest}) // {b}", rest, b)
+    if b == 2 and not rest.terms[0][0]:  # the two halves of p add up to p
+        return whole + (rest - 1) - (rest - 1) // 2
+    text = f"({rest})" if " " in str(rest) else rest
+    return whole + _wrapped(f"{text} // {b}", rest, b)
 
 
 def _remainder(a: Any, b: Any) -> Any:
@@ -228,7 +231,8 @@ class Dim:
             texts = [f"({x.text})" if x.divisor and k != 1 else x.text for x in factors]
             return "*".join([str(abs(k))] * (abs(k) != 1 or not factors) + texts)
 
-        signed = "".join(f" {'-+'[k > 0]} {term(factors, k)}" for factors, k in self.terms[::-1])
+        terms = sorted(self.terms[::-1], key=lambda term: term[1] < 0)
+        signed = "".join(f" {'-+'[k > 0]} {term(factors, k)}" for factors, k in terms)
         return signed[3:] if signed[1] == "+" else f"-{signed[3:]}"
 
 
@@ -250,6 +254,12 @@ def larger(a: Any, b: Any) -> Any:
 def smaller(a: Any, b: Any) -> Any:
     """Return the lesser of two lengths."""
     return a + b - larger(a, b)
+
+
+def count_steps(start: Any, stop: Any, step: int) -> Any:
+    """Return ``len(range(start, stop, step))``."""
+    distance = stop - start if step > 0 else start - stop
+    return larger((distance + abs(step) - 1) // abs(step), 0)
 
 
 def exact_quotient(a: Any, b: Any) -> Any:

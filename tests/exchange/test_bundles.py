@@ -162,6 +162,8 @@ def test_weights_are_not_copied(path):
     table = np.arange(2**20, dtype="float32").reshape(4, -1)
     ccvnn.export(path, {"f": (lambda x: damped(x[:, :3]).sum() + (x @ table).max(1), [X[:1]])})
     assert peak_bytes(lambda: Bundle(path)["f"](X[:1])) < table.nbytes / 2
+    bundle = Bundle(path)
+    assert peak_bytes(lambda: ccvnn.jit(lambda x: bundle["f"](x))(X[:1])) < table.nbytes / 2
 
 
 def test_entry_points_share_one_arena_for_each_caller(path):

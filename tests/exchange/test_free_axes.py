@@ -80,6 +80,7 @@ def shifted(x):
 ANY_SIZE = {
     "slices": lambda x: (x[1:] - x[:-1], x[2:] - 2 * x[1:-1] + x[:-2], x[1:][1:] * x[:-2], x[::-2]),
     "halves": lambda x: np.concatenate([x[x.shape[0] // 2 :], x[: x.shape[0] // 2]]) + x,
+    "alternate": lambda x: np.concatenate([x[::2], x[1::2] + x[: x.shape[0] // 2]]) + x,
     "ends": lambda x: (np.concatenate([x[:1], np.diff(x, axis=0)]) + x, x[:5], x[-5:]),
     "shapes": lambda x: (x.reshape(-1), x[1:].reshape(-1, 3, 1), x.reshape(np.prod(x.shape))),
     "statistics": lambda x: (x.mean(0), x.var(0, ddof=1), x.std(), ops.softmax(x, 0)),
@@ -148,7 +149,21 @@ def test_python_never_learns_a_size(function, exported):
         exported(function, ROWS)
 
 
+def wired():
+    x = nn.Input()
+    h = nn.Add()(*[layer()(x) for layer in (nn.GELU, nn.LeakyReLU, nn.ReLU, nn.Sigmoid, nn.Sine)])
+    h = nn.Multiply()(h, *[layer()(x) for layer in (nn.Softplus, nn.Swish, nn.Tanh)])
+    scores = nn.MatMul(transpose_b=True)(h, nn.Dynamic(lambda x: nn.Dense(x.shape[-1]))(x))
+    return nn.Model(x, [nn.Concatenate(0)(scores, scores), nn.Attention()(h, x, h)])
+
+
 LAYERS = [
+    (wired(), (None, 2, 4)),
+    (
+        nn.Sequential([nn.Command(lambda x: (x > 0).astype(int), [nn.IN]), nn.Embedding(2, 3)]),
+        (None,),
+    ),
+    (nn.Sequential([nn.ConvTranspose1D(2, 3, 2), nn.MaxPool1D(2)]), (None, 2)),
     (nn.Sequential([nn.Dense(4), nn.BatchNorm(), nn.Dropout(0.5), nn.Softmax()]), (3,)),
     (nn.Sequential([nn.LayerNorm(), nn.RMSNorm(), nn.GroupNorm(2), nn.Flatten()]), (5, 4)),
     (nn.Sequential([nn.Conv2D(4, 3, 2, 1), nn.MaxPool2D(2), nn.ConvTranspose2D(2, 3)]), (8, 8, 2)),
@@ -186,7 +201,14 @@ def test_slices_of_slices_have_numpys_lengths():
 
 def test_arithmetic_on_lengths_agrees_with_integers():
     rng = np.random.default_rng(0)
-    steps = [larger, smaller, np.add, np.subtract, lambda a, b: a // 3, lambda a, b: a * b % 2]
+    steps = [
+        larger,
+        smaller,
+        np.add,
+        np.subtract,
+        lambda a, b: a // 3,
+        lambda a, b: (a * b + 1) // 2,
+    ]
     for _ in range(100):
         choices = rng.integers(6, size=(4, 3))
 

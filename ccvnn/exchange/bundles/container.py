@@ -1,7 +1,8 @@
 """How a manifest and a pool of weights lie in a safetensors file, and their checksums."""
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -9,11 +10,13 @@ import numpy as np
 import xxhash
 from numpy.typing import NDArray
 
+from ccvnn.cpu import get_num_threads
 from ccvnn.exchange import safetensors
 from ccvnn.exchange.bundles.fields import DTYPES
 from ccvnn.store import FormatError, Info, UnsupportedError
 from ccvnn.trace import Variable
 
+THREADED_BYTES = 16 << 20  # hashing less would not repay starting threads
 VERSION = "1"
 VERSION_KEY, NAME_KEY, ID_KEY, MANIFEST_KEY = (
     f"ccvnn.{key}" for key in ("version", "name", "id", "manifest")
@@ -92,6 +95,8 @@ class Borrowed(Variable):
 class Contents(Mapping[str, NDArray[Any]]):
     """A file's weights and its entry points as stored. Only the latter are left to be checked."""
 
+    __slots__ = ("_unchecked", "entries", "id", "label", "name", "variables")
+
     def __init__(self, reader: safetensors.Reader, *, check: bool) -> None:
         self.label = label = reader.label
         if not is_bundle(reader):
@@ -124,16 +129,23 @@ class Contents(Mapping[str, NDArray[Any]]):
         self.variables = {name: Borrowed(present[name]) for name in records}
         self._unchecked = digests if check else {}
 
-    def checked(self, name: str) -> Variable:
-        """Return a weight. The first time, compare it with its checksum."""
-        variable, expected = self.variables[name], self._unchecked.get(name)
-        if expected is not None and checksum(variable.array) != expected:
-            raise FormatError(f"{self.label} is damaged: tensor {name!r} fails its checksum")
-        self._unchecked.pop(name, None)
-        return variable
+    def check(self, names: Iterable[str]) -> None:
+        """Compare weights with their checksums, unless that has been done."""
+        due = {name: digest for name in names if (digest := self._unchecked.get(name)) is not None}
+        arrays = [self.variables[name].array for name in due]
+        if sum(array.nbytes for array in arrays) < THREADED_BYTES:
+            found = list(map(checksum, arrays))
+        else:
+            with ThreadPoolExecutor(get_num_threads()) as pool:
+                found = list(pool.map(checksum, arrays))
+        for name, digest in zip(due, found, strict=True):
+            if digest != due[name]:
+                raise FormatError(f"{self.label} is damaged: tensor {name!r} fails its checksum")
+            self._unchecked.pop(name, None)
 
     def __getitem__(self, name: str) -> NDArray[Any]:
-        return self.checked(name).array
+        self.check([name])
+        return self.variables[name].array
 
     def __iter__(self) -> Iterator[str]:
         return iter(self.variables)

@@ -12,7 +12,7 @@ from ccvnn.exchange.bundles.container import Pool
 from ccvnn.exchange.bundles.nesting import GRAPH
 from ccvnn.exchange.bundles.operations import OPERATIONS, describe
 from ccvnn.graph import Dim, Graph, Node, Spec, postorder
-from ccvnn.store import FormatError, UnsupportedError
+from ccvnn.store import UnsupportedError
 from ccvnn.trace.checks import require
 
 IDENTITIES = p.alias, p.copy  # which are not stored
@@ -79,7 +79,7 @@ class Decoder:
         for position, node in enumerate(_any_list(nodes, {})):
             try:
                 values += self._results(node, values)
-            except FormatError:
+            except UnsupportedError:
                 raise
             except ValueError as error:
                 op = node.get("op") if type(node) is dict else None

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from ccvnn import primitives as p
 from ccvnn.exchange import safetensors
 from ccvnn.exchange.bundles.container import Contents
-from ccvnn.exchange.bundles.fields import shown
+from ccvnn.exchange.bundles.fields import Sizes, shown
 from ccvnn.exchange.bundles.variants import Variant, signature
 from ccvnn.graph import Node
 from ccvnn.store import FormatError
@@ -30,32 +30,36 @@ class EntryPoint:
             require(type(stored) is list and stored, "it has no variants")
             self.variants = [Variant(each, self._stand_in) for each in stored]
         except ValueError as error:
-            raise self._damage(error) from None
+            where = f"in the entry point {shown(name)}"
+            raise FormatError(f"{contents.label} is damaged, {where}: {error}") from None
 
     def __call__(self, *args: Any) -> Any:
         begin_operation()
         for convert in (False, True):
             for variant in self.variants:
                 if found := variant.match(args, convert=convert):
-                    try:
-                        return variant.run(*found, self._weight)
-                    except FormatError:
-                        raise
-                    except ValueError as error:
-                        raise self._damage(error) from None
+                    return self._run(variant, *found)
         listed = "".join(f"\n  {variant}" for variant in self.variants)
         raise TypeError(f"{self.__qualname__!r} cannot take {signature(args)}. It takes:{listed}")
+
+    def _run(self, variant: Variant, inputs: list[Node], sizes: Sizes) -> Any:
+        used: list[str] = []
+
+        def weight(name: str) -> Node:
+            used.append(name)
+            return self._contents.variables[name].read().node
+
+        try:
+            results = variant.run(inputs, sizes, weight)
+        except ValueError as error:
+            where = f"{self.__qualname__!r} in {self._contents.label}"
+            raise FormatError(f"{where} is damaged, or cannot take {sizes}: {error}") from None
+        self._contents.check(used)
+        return results
 
     def _stand_in(self, name: str) -> Node:
         require(name in self._contents.variables, f"there is no tensor {shown(name)}")
         return p.placeholder(self._contents.variables[name].spec)
-
-    def _weight(self, name: str) -> Node:
-        return self._contents.checked(name).read().node
-
-    def _damage(self, error: Exception) -> FormatError:
-        where = f"the entry point {shown(self.__qualname__)}"
-        return FormatError(f"{self._contents.label} is damaged, in {where}: {error}")
 
 
 class Bundle(Mapping[str, Jitted]):
@@ -85,6 +89,9 @@ class Bundle(Mapping[str, Jitted]):
     ccvnn.store.FormatError
         If the file is damaged or is not a bundle. It is a ValueError.
     """
+
+    # Without a __dict__, a compiled function that captures a bundle does not guard its contents.
+    __slots__ = ("_entries", "id", "name", "weights")
 
     def __init__(self, source: Any, *, check: bool = True) -> None:
         contents = Contents(_reader(source), check=check)

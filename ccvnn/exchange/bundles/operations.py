@@ -76,13 +76,14 @@ def takes(sound: Any, *inputs: Node) -> None:
 @operation("scalar", 0, dtype=fields.dtype, bytes=fields.text)
 def _scalar(dtype: np.dtype[Any], bytes: str) -> Node:
     data = bytearray.fromhex(bytes)
-    require(len(data) == dtype.itemsize and (dtype.kind != "b" or data[0] < 2), f"it is no {dtype}")
+    is_whole = len(data) == dtype.itemsize and (dtype.kind != "b" or data[0] < 2)
+    require(is_whole, "its bytes are not those of its dtype")
     return p.constant(np.frombuffer(data, dtype)[0])
 
 
 @operation("size", 0, dtype=fields.dtype, value=fields.number)
 def _size(dtype: np.dtype[Any], value: Any) -> Node:
-    require(dtype in (np.int64, *REAL), f"a size cannot be {dtype}")
+    require(dtype in (np.int64, *REAL), "a size is an int64 or a real")
     return p.size(value, dtype)
 
 
@@ -155,7 +156,7 @@ operation("broadcast", 1, shape=fields.shape)(p.broadcast)
 
 @operation("transpose", 1, order=fields.axes)
 def _transpose(x: Node, order: Shape) -> Node:
-    require(sorted(order) == list(range(x.ndim)), f"{order} does not order the axes of {x.spec}")
+    require(sorted(order) == list(range(x.ndim)), f"{order} does not order {x.ndim} axes")
     return p.transpose(x, order)
 
 
@@ -221,7 +222,7 @@ def _hidden_by(shape: Shape, windows: list[p.Window]) -> list[list[int]] | None:
 
 
 def _unfolded(x: Node, first: int, slides: Sequence[Slide]) -> Node:
-    require(first + len(slides) <= x.ndim, f"{x.spec} has too few axes")
+    require(first + len(slides) <= x.ndim, f"{x.shape} has too few axes")
     for slide, n in zip(slides, x.shape[first:], strict=False):
         if is_concrete((*slide, n)) and (min(slide) < 1 or slide.count(n) < 0):
             raise ValueError(f"a window of {tuple(slide)} does not fit an axis of size {n}")
@@ -242,7 +243,7 @@ def _fold(windows: Node, shape: Shape, first: int, slides: Sequence[Slide]) -> N
 
 @operation("sum max min prod", 1, axes=fields.axes)
 def _reduce(op: p.Reduction, x: Node, axes: Shape) -> Node:
-    require(len(set(axes) & set(range(x.ndim))) == len(axes), f"{x.spec} lacks the axes {axes}")
+    require(len(set(axes) & set(range(x.ndim))) == len(axes), f"{x.shape} lacks the axes {axes}")
     return op(x, axes)
 
 

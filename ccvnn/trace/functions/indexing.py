@@ -10,7 +10,7 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from ccvnn import primitives as p
 from ccvnn.graph import Dim, Node, Shape
-from ccvnn.graph.dim import larger, smaller
+from ccvnn.graph.dim import count_steps, larger, smaller
 from ccvnn.trace.functions.arguments import (
     at,
     deliver,
@@ -129,7 +129,7 @@ def _span(entry: slice, n: int) -> p.Span:
     else:
         first = n - 1 if start is None else n + start if start < 0 else smaller(start, n - 1)
         end = -1 if stop is None else larger(n + stop, -1) if stop < 0 else stop
-    return p.Span(first, step, larger(-((first - end) // step), 0))
+    return p.Span(first, step, count_steps(first, end, step))
 
 
 class _Table(NamedTuple):
