@@ -231,7 +231,7 @@ class Dim:
             texts = [f"({x.text})" if x.divisor and k != 1 else x.text for x in factors]
             return "*".join([str(abs(k))] * (abs(k) != 1 or not factors) + texts)
 
-        terms = sorted(self.terms[::-1], key=lambda term: term[1] < 0)
+        terms = sorted(self.terms, key=lambda term: (term[1] < 0, -len(term[0])))
         signed = "".join(f" {'-+'[k > 0]} {term(factors, k)}" for factors, k in terms)
         return signed[3:] if signed[1] == "+" else f"-{signed[3:]}"
 
