@@ -156,7 +156,7 @@ def test_containers_numbers_and_names(path):
 @pytest.mark.parametrize(
     ("function", "good", "bad"),
     [
-        (lambda x: np.diag(x[:, None] * np.ones(2)), [1.0, 2.0, 3.0, 4.0], [1.0]),
+        (lambda x: x[1] * x, [1.0, 2.0, 3.0, 4.0], [1.0]),
         (lambda x: x.astype(int) ** x.astype(int), [2.0], [-2.0]),
     ],
 )
