@@ -7,16 +7,21 @@ from ccvnn import ops
 from ccvnn.cpu import get_num_threads, set_num_threads
 from ccvnn.graph import Spec
 from ccvnn.transforms import (
+    checkpoint,
+    cond,
     custom_vjp,
     grad,
     hessian,
     jacobian,
     jit,
     jvp,
+    scan,
     stop_gradient,
+    switch,
     value_and_grad,
     vjp,
     vmap,
+    while_loop,
 )
 
 if TYPE_CHECKING:
@@ -28,6 +33,8 @@ __all__ = [
     "Bundle",
     "Spec",
     "Store",
+    "checkpoint",
+    "cond",
     "curve_fit",
     "custom_vjp",
     "export",
@@ -41,11 +48,14 @@ __all__ = [
     "minimize",
     "ops",
     "save",
+    "scan",
     "set_num_threads",
     "stop_gradient",
+    "switch",
     "value_and_grad",
     "vjp",
     "vmap",
+    "while_loop",
 ]
 
 # Names whose module is imported at first use, which keeps `import ccvnn` quick.

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import ccvnn
-from ccvnn.compiler import lowering, pipeline
+from ccvnn.compiler import lowering, schedule
 from ccvnn.compiler.program import Region
 from tests.checks import assert_same, check_derivatives
 
@@ -95,7 +95,7 @@ def tiling(request, monkeypatch, threads):
     if request.param != "chosen":
         monkeypatch.setattr(lowering, "plan_region", random_region)
     if request.param == "random rows and tiles":
-        monkeypatch.setattr(pipeline, "choose_rows", random_rows)
+        monkeypatch.setattr(schedule, "choose_rows", random_rows)
 
 
 @pytest.mark.parametrize("batch", range(3))

@@ -15,7 +15,8 @@ from tests.cases import CASES
 from tests.traceable import page
 
 # The compiler makes copies, a symbolic length is a size, and last_order only guards custom rules.
-WITHOUT_A_SPELLING = {"copy", "size", "last_order"}
+# Adding up over MPI ranks has tests of its own.
+WITHOUT_A_SPELLING = {"copy", "size", "last_order", "total_over_ranks"}
 
 
 class Noting(dict):

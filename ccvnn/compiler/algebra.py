@@ -14,16 +14,11 @@ from ccvnn.graph import Graph, Node, current_source, postorder
 # These rules keep derivatives as well as values, so they also run before differentiation.
 simplify = Rewriter()
 # These run once no transform is left to see the graph.
-_last = Rewriter(simplify)
+last_rules = Rewriter(simplify)
 
 
-def finalize(graph: Graph) -> Graph:
-    """Simplify a graph that is about to be compiled."""
-    return Graph(graph.inputs, tuple(_last(_expanded(graph))))
-
-
-def _expanded(graph: Graph) -> list[Node]:
-    """Replace each node that only stands for a subgraph by that subgraph."""
+def expanded(graph: Graph) -> list[Node]:
+    """Replace each node that only stands for a subgraph by that subgraph, at every depth."""
     nodes = postorder(graph.outputs)
     if not any(isinstance(node.op, p.Multiple) for node in nodes):
         return list(graph.outputs)
@@ -35,11 +30,17 @@ def _expanded(graph: Graph) -> list[Node]:
             current_source.set(node.source)
             inputs = tuple(new[x] for x in node.inputs)
             body = node.op.body(node) if isinstance(node.op, p.Multiple) else None
-            if body is None:
-                new[node] = node.on(inputs)
+            if body is not None:
+                new[node] = _expanded_param(body)(*inputs)
+            elif isinstance(node.op, p.Multiple):
+                new[node] = node.op.node(inputs, *map(_expanded_param, node.params))
             else:
-                new[node] = Graph(body.inputs, tuple(_expanded(body)))(*inputs)
+                new[node] = node.on(inputs)
     return [new[node] for node in graph.outputs]
+
+
+def _expanded_param(param: Any) -> Any:
+    return Graph(param.inputs, tuple(expanded(param))) if isinstance(param, Graph) else param
 
 
 @simplify.rule(p.alias, p.copy)
@@ -48,7 +49,7 @@ def drop_identity(node: Node) -> Node | None:
     return node.inputs[0]
 
 
-_last.rule(p.stop_gradient)(drop_identity)
+last_rules.rule(p.stop_gradient)(drop_identity)
 
 
 @simplify.rule(p.reshape, p.transpose, p.crop)
@@ -228,7 +229,7 @@ def square_of_magnitude(node: Node) -> Node | None:
     return p.square(x.inputs[0]) if x.op is p.absolute else x.inputs[0]
 
 
-@_last.rule(p.contract)
+@last_rules.rule(p.contract)
 def contract_without_matrix(node: Node) -> Node | None:
     """Integer products, and dot products of matching rows, become a product and a sum."""
     (a, b), (left, right, rank) = node.inputs, node.params

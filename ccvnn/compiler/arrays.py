@@ -1,7 +1,7 @@
 """Where values are stored, and the stride arithmetic that turns them into operands."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -9,25 +9,48 @@ import numpy as np
 from ccvnn import primitives as p
 from ccvnn.compiler.layout import Layouts, base_of, dense_strides, is_view
 from ccvnn.compiler.program import Array, Buffer, Program, Space
+from ccvnn.compiler.schedule import Schedule
 from ccvnn.compiler.tasks import nbytes
-from ccvnn.graph import Node, Shape
+from ccvnn.graph import Node, Shape, Spec
 from ccvnn.primitives import CORE, Axes
 
 
 class Storage:
-    """The homes of whole arrays: the caller's memory, the constants or the arena."""
+    """The homes of one graph's whole arrays: the caller's memory, the constants or the arena."""
 
-    def __init__(
-        self, program: Program, layouts: Layouts, inputs: Sequence[Node], outputs: Sequence[Node]
-    ) -> None:
+    def __init__(self, program: Program, layouts: Layouts) -> None:
         self.layouts = layouts
         self._program = program
         self._scalars: dict[tuple[Any, ...], Array] = {}
-        self._arrays = {
-            node: self._in(Buffer(Space.ARGUMENT, place=i), node)
-            for i, node in enumerate([*inputs, *map(base_of, outputs)])
-        }
-        program.outputs = [self.whole(node) for node in outputs]
+        self._arrays: dict[Node, Array] = {}
+
+    def put(self, node: Node, buffer: Buffer, offset: int = 0) -> None:
+        """Say where a value lives."""
+        self._arrays[node] = Array(buffer, offset, node.dtype, node.shape, self.layouts[node])
+
+    def nested(self, plan: Schedule, inputs: list[Array], outputs: list[Array]) -> "Storage":
+        """Return the storage of a graph that runs inside this one, on some of its arrays."""
+        storage = Storage(self._program, plan.layouts)
+        nodes = [*plan.graph.inputs, *map(base_of, plan.graph.outputs)]
+        for node, array in zip(nodes, [*inputs, *outputs], strict=True):
+            storage.put(node, array.buffer, array.offset)
+        return storage
+
+    def spare(self, spec: Spec) -> Array:
+        """Return a place for a value, in C order."""
+        if not p.is_stack(spec):
+            return self.allocate(Space.ARENA, *spec)
+        array = self.allocate(Space.STACK, spec.shape, spec.dtype[0])
+        array.buffer.place = self._program.stacks
+        self._program.stacks += 1
+        return array
+
+    def cursor(self, like: Array) -> Array:
+        """Return an array that lies as another does, at an address that a loop will supply."""
+        self._program.pointers += 1
+        return like._replace(
+            buffer=Buffer(Space.CURSOR, place=self._program.pointers - 1), offset=0
+        )
 
     def whole(self, node: Node) -> Array:
         """Return a value as a whole array."""
@@ -35,9 +58,11 @@ class Storage:
         while node not in self._arrays and is_view(node):
             views.append(node)
             (node,) = node.inputs
-        if node not in self._arrays:
+        if node not in self._arrays and p.is_stack(node):
+            self._arrays[node] = self.spare(node.spec)
+        elif node not in self._arrays:
             space = Space.CONSTANT if node.op is p.constant else Space.ARENA
-            self._arrays[node] = self._in(Buffer(space, nbytes(node)), node)
+            self.put(node, Buffer(space, nbytes(node)))
             if space is Space.CONSTANT:
                 self._program.constants[self._arrays[node].buffer] = node.params[1]
         array: Array | None = self._arrays[node]
@@ -62,9 +87,6 @@ class Storage:
         """Return a new dense array whose axes lie in `order`."""
         buffer = Buffer(space, math.prod(shape) * dtype.itemsize)
         return Array(buffer, 0, dtype, shape, dense_strides(shape, dtype.itemsize, order))
-
-    def _in(self, buffer: Buffer, node: Node) -> Array:
-        return Array(buffer, 0, node.dtype, node.shape, self.layouts[node])
 
 
 def viewed(array: Array, view: Node, shape: Shape) -> Array | None:

@@ -1,9 +1,20 @@
 """Write new values straight over the inputs that they replace, where nobody could tell."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from typing import NamedTuple
 
-from ccvnn.compiler.program import Array, Buffer, HostCall, Program, Region
+from ccvnn.compiler.program import (
+    Array,
+    Buffer,
+    Instruction,
+    Program,
+    Region,
+    Step,
+    arrays_of,
+    cycles_of,
+    walk,
+)
 
 LONGEST_COMMIT = 200_000_000  # cycles during which Ctrl-C may go unheard
 # These read each element before they write it, so their result may be one of their inputs.
@@ -19,36 +30,58 @@ class Use(NamedTuple):
     array: Array
 
 
-def write_in_place(program: Program, pairs: list[tuple[Array, Array]]) -> list[tuple[Array, Array]]:
-    """Move new values into the old ones' buffers, and return the pairs that still need a copy.
+Pairs = list[tuple[Array, Array]]  # an old value and the new one that replaces it
 
-    A value moves if it is written after the last instruction that can fail, and after the old
-    value's last use. The program's commit then starts at the first such write.
+
+def write_in_place(program: Program, pairs: Pairs) -> Pairs:
+    """Move a program's new values into its inputs, and return the pairs that still need a copy.
+
+    Only what is written after the last instruction that can fail may move. The program's commit
+    then starts at the first such write.
     """
-    uses: dict[Buffer, list[Use]] = defaultdict(list)
-    safe = (0, 0)  # the first step and instruction that may overwrite an input
-    cycles = 0.0
-    for i, step in reversed(list(enumerate(program.steps))):
-        if isinstance(step, HostCall):
+    safe, cycles = (0, 0), 0.0  # the first step and instruction that may overwrite an input
+    for i, step in reversed(list(enumerate(program.steps if pairs else ()))):
+        cycles += cycles_of([step])
+        if not isinstance(step, Region) or step.repeats or cycles > LONGEST_COMMIT:
             safe = max(safe, (i + 1, 0))
-            continue
-        if (cycles := cycles + step.cycles) > LONGEST_COMMIT:
-            safe = max(safe, (i + 1, 0))
+            break
         for j, each in enumerate(step.instructions):
+            assert isinstance(each, Instruction)
             if each.kernel == "ensure" or each.form in ("gather", "scatter"):
                 safe = max(safe, (i + 1, 0) if step.tile < step.rows else (i, j + 1))
-            for k, array in enumerate(each.operands):
-                uses[array.buffer].append(Use(i, j, k, array))
+    left = overwrite(program.steps, pairs, safe)
+    moved = {new.buffer for _, new in pairs} - {new.buffer for _, new in left}
+    for i, step in enumerate(program.steps[: program.commit] if moved else ()):
+        if any(x.buffer in moved for each in walk([step]) for x in arrays_of(each)):
+            program.commit = i
+            break
+    return left
+
+
+def overwrite(steps: Sequence[Step], pairs: Pairs, safe: tuple[int, int] = (0, 0)) -> Pairs:
+    """Move each new value into its old one's buffer, if it is written after that one's last use.
+
+    Returns the pairs for which that is not so.
+    """
+    uses: dict[Buffer, list[Use]] = defaultdict(list)
+    for i, step in enumerate(steps if pairs else ()):
+        if isinstance(step, Region) and not step.repeats:
+            for j, each in enumerate(step.instructions):
+                for k, array in enumerate(arrays_of(each)):
+                    uses[array.buffer].append(Use(i, j, k, array))
+        else:  # any of these might be a write
+            for array in (x for each in walk([step]) for x in arrays_of(each)):
+                uses[array.buffer].append(Use(i, -1, 0, array))
 
     left = []
     for old, new in pairs:
         writes = [use for use in uses[new.buffer] if use.position == 0]
-        if len(writes) == 1 and writes[0][:2] >= safe and old.strides == new.strides:
-            region = program.steps[writes[0].step]
+        if len(writes) == 1 and writes[0].instruction >= 0 and writes[0][:2] >= safe:
+            region = steps[writes[0].step]
             assert isinstance(region, Region)
-            if all(_is_done(read, writes[0], region) for read in uses[old.buffer]):
+            reads = uses[old.buffer]
+            if old.strides == new.strides and all(_is_done(x, writes[0], region) for x in reads):
                 new.buffer.space, new.buffer.place = old.buffer.space, old.buffer.place
-                program.commit = min(program.commit, writes[0].step)
                 continue
         left.append((old, new))
     return left
@@ -59,6 +92,8 @@ def _is_done(read: Use, write: Use, region: Region) -> bool:
     if read.step != write.step:
         return read.step < write.step
     reader, writer = (region.instructions[use.instruction] for use in (read, write))
+    assert isinstance(reader, Instruction)
+    assert isinstance(writer, Instruction)
     in_step = read.array[1:] == write.array[1:] and reader.row == writer.row
     if reader is writer:
         return in_step and writer.form == "map" and writer.kernel in IN_PLACE_KERNELS

@@ -1,12 +1,14 @@
 """Emit the instructions of one region."""
 
+from collections.abc import Collection
+
 import numpy as np
 
 from ccvnn import primitives as p
 from ccvnn.compiler.arrays import Storage, viewed, with_axes
-from ccvnn.compiler.layout import is_view, memory_order
+from ccvnn.compiler.layout import base_of, is_view, memory_order
 from ccvnn.compiler.memory import aligned_size
-from ccvnn.compiler.program import Array, Instruction, Region, Space
+from ccvnn.compiler.program import Array, Instruction, Keeps, Region, Space
 from ccvnn.compiler.tasks import Operand, Task
 from ccvnn.graph import Node, Shape
 from ccvnn.primitives.windows import window_strides
@@ -16,16 +18,21 @@ class Emitter:
     """Turns tasks into instructions on one tile.
 
     A value that only this region reads gets a scratch slot the size of a tile. One in `shared`
-    is written to its place in the whole array.
+    is written to its place in the whole array. In a loop's body, `fixed` are the inputs that no
+    step changes.
     """
 
-    def __init__(self, region: Region, storage: Storage, shared: set[Node]) -> None:
+    def __init__(
+        self, region: Region, storage: Storage, shared: set[Node], fixed: Collection[Node]
+    ) -> None:
         self.region = region
         self.preparations: list[Instruction] = []  # to run once, before the tiles
+        self.before_loop: list[Instruction] = []
         self.partials: list[tuple[Task, Array]] = []  # totals to add up afterwards
+        self.tiles: dict[Node, Array] = {}  # of the values computed or carried here
         self._storage = storage
         self._shared = shared
-        self._tiles: dict[Node, Array] = {}  # of the values computed here
+        self._fixed = fixed
         self._copies: dict[tuple[Node, int], Array] = {}  # of others, with one axis innermost
 
     def emit(self, task: Task) -> None:
@@ -39,16 +46,18 @@ class Emitter:
             task.result.index(task.row) if task.row is not None and not task.accumulates else None
         )
 
+        keeps = (
+            Keeps.ALWAYS if task.adds else Keeps.OVER_TILES if task.accumulates else Keeps.NOTHING
+        )
+
         def append(form: str, kernel: str, row: int | None, *operands: Array) -> None:
             if 0 not in operands[0].shape:
                 self.region.instructions.append(
-                    Instruction(
-                        form, kernel, operands, row, task.accumulates, node.params, node.source
-                    )
+                    Instruction(form, kernel, operands, row, keeps, node.params, node.source)
                 )
 
         start = 0 if task.form == "contract" and 0 in task.extents else node.op.start(node)
-        if start is not None:
+        if start is not None and not task.adds:
             value = with_axes(self._storage.scalar(start, result.dtype), (), result.shape)
             append("map", "fill", axis, result, value)
 
@@ -70,27 +79,48 @@ class Emitter:
             append(task.form, task.kernel, task.row, *operands)
 
         if axis is not None and node in self._shared and result.buffer.space is Space.SCRATCH:
-            append("map", "copy", axis, self._cut(self._storage.whole(node), axis), result)
+            append("map", "copy", axis, self.cut(self._storage.whole(node), axis), result)
 
     def _result(self, task: Task) -> Array:
         node = task.node
+        if task.adds:
+            return self._running_total(task)
         if task.row is None:
             return self._storage.whole(node)
         if task.accumulates:
             return self._total(task)
+        if node in self.tiles:
+            return self.tiles[node]
         axis = task.result.index(task.row)
-        tile = self._cut(self._storage.whole(node), axis) if node in self._shared else None
+        tile = self.cut(self._storage.whole(node), axis) if node in self._shared else None
         if tile is None or not self._suits(tile, axis):
-            order = memory_order(self._storage.layouts[node])
-            tile = self._slot(self._cut_shape(node.shape, axis), node, order, axis)
-        self._tiles[node] = tile
+            tile = self.slot(node, axis)
+        self.tiles[node] = tile
         return tile
+
+    def slot(self, node: Node, axis: int) -> Array:
+        """Return scratch space for one tile of a value."""
+        order = memory_order(self._storage.layouts[node])
+        return self._slot(self._cut_shape(node.shape, axis), node, order, axis)
+
+    def _running_total(self, task: Task) -> Array:
+        """Return the array that every step of a loop adds to, and have it cleared beforehand."""
+        is_cut = task.row is not None and not task.accumulates
+        total = self._storage.whole(task.node) if is_cut else self._total(task)
+        count = total.buffer.size // total.dtype.itemsize if total.by_part else task.node.size
+        everything = Array(
+            total.buffer, total.offset, total.dtype, (count,), (total.dtype.itemsize,)
+        )
+        zero = with_axes(self._storage.scalar(0, total.dtype), (), (count,))
+        self.before_loop.append(Instruction("map", "copy", (everything, zero)))
+        return self.cut(total, task.result.index(task.row)) if is_cut else total
 
     def _total(self, task: Task) -> Array:
         """Return the array that a task accumulates into: one per part, if there are several."""
         node, region = task.node, self.region
-        # Sums of many tiles would lose digits in float32.
-        widened = node.op is p.reduce_sum and node.dtype == np.float32 and region.tile < region.rows
+        # Sums of many tiles or steps would lose digits in float32.
+        is_long = task.adds or region.tile < region.rows
+        widened = node.op is p.reduce_sum and node.dtype == np.float32 and is_long
         if region.parts == 1 and not widened:
             return self._storage.whole(node)
         dtype = np.dtype(np.float64) if widened else node.dtype
@@ -103,14 +133,12 @@ class Emitter:
 
     def _input(self, task: Task, operand: Operand) -> Array:
         node = operand.node
-        if task.row is None:
-            return self._storage.whole(node)
-        if task.row not in operand.axes:
+        if task.row is None or task.row not in operand.axes:
             return self._fixed_input(task, operand)
         axis = operand.axes.index(task.row)
-        if operand.producer and operand.producer.node in self._tiles:
+        if base_of(node) in self.tiles:
             return self._view_of_tile(node, axis)
-        tile = self._cut(self._storage.whole(node), axis)
+        tile = self.cut(self._storage.whole(node), axis)
         if self._suits(tile, axis):
             return tile
         if (node, axis) not in self._copies:
@@ -127,12 +155,15 @@ class Emitter:
             return array
         axis = operand.axes.index(inner)
         dense = array.strides[axis] in (0, node.dtype.itemsize) or node.shape[axis] == 1
-        if dense or region.tile * region.parts >= region.rows:
+        is_fixed = base_of(node) in self._fixed
+        is_reread = region.tile * region.parts < region.rows and not region.repeats
+        if dense or 0 in node.shape or not (is_fixed or is_reread):
             return array
         if (node, axis) not in self._copies:
             order = _innermost(memory_order(array.strides), axis)
             packed = self._storage.allocate(Space.ARENA, node.shape, node.dtype, order)
-            self.preparations.append(Instruction("map", "copy", (packed, array)))
+            early = self.before_loop if is_fixed else self.preparations
+            early.append(Instruction("map", "copy", (packed, array)))
             self._copies[node, axis] = packed
         return self._copies[node, axis]
 
@@ -141,7 +172,7 @@ class Emitter:
         while is_view(node):
             views.append((node, axis))
             axis, (node,) = node.op.origins(node)[axis], node.inputs
-        tile = self._tiles[node]
+        tile = self.tiles[node]
         for view, new_axis in reversed(views):
             shape = self._cut_shape(view.shape, new_axis)
             while (result := viewed(tile, view, shape)) is None:
@@ -167,7 +198,7 @@ class Emitter:
         length = shape[axis] // self.region.rows * self.region.tile
         return (*shape[:axis], length, *shape[axis + 1 :])
 
-    def _cut(self, array: Array, axis: int) -> Array:
+    def cut(self, array: Array, axis: int) -> Array:
         """Return the first tile of a whole array, with the step that moves it to the others."""
         step = array.strides[axis] * (array.shape[axis] // self.region.rows)
         return array._replace(shape=self._cut_shape(array.shape, axis), step=step)

@@ -35,14 +35,17 @@ def base_of(node: Node) -> Node:
     return node
 
 
-def lay_out(graph: Graph, strides: Sequence[Strides]) -> tuple[Graph, Layouts]:
+def lay_out(
+    graph: Graph, strides: Sequence[Strides], *, dense_outputs: bool = False
+) -> tuple[Graph, Layouts]:
     """Return strides for every node, and the graph with the copies that those call for.
 
     A reshape needs one if no strides can express it. So does an output that is not the only
-    output in an array of its own.
+    output in an array of its own. With `dense_outputs`, all of them are in C order.
     """
     layouts = dict(zip(graph.inputs, strides, strict=True))
     new = {x: x for x in graph.inputs}
+    pinned = set(map(_owner, graph.outputs)) if dense_outputs else set()
 
     for old in postorder(graph.outputs):
         if old in new:
@@ -55,17 +58,21 @@ def lay_out(graph: Graph, strides: Sequence[Strides]) -> tuple[Graph, Layouts]:
             inputs = (dense,)
         new[old] = node = old.on(inputs)
         viewed = _viewed(node, layouts[inputs[0]]) if is_view(node) else None
-        layouts[node] = _like_inputs(node, layouts) if viewed is None else viewed
+        layouts[node] = _like_inputs(node, layouts, old in pinned) if viewed is None else viewed
 
     outputs, claimed = [], set()
     for x in (new[old] for old in graph.outputs):
-        owner = x.inputs[0] if x.op is p.reshape and is_view(x) else x
+        owner = _owner(x)
         if not owner.inputs or owner.op.form == "view" or owner in claimed:
             x = owner = p.copy(x)
-            layouts[x] = _like_inputs(x, layouts)
+            layouts[x] = _like_inputs(x, layouts, dense_outputs)
         outputs.append(x)
         claimed.add(owner)
     return Graph(graph.inputs, tuple(outputs)), layouts
+
+
+def _owner(output: Node) -> Node:
+    return output.inputs[0] if output.op is p.reshape and is_view(output) else output
 
 
 def _viewed(node: Node, strides: Strides) -> Strides | None:
@@ -73,10 +80,10 @@ def _viewed(node: Node, strides: Strides) -> Strides | None:
     return address and address[0]
 
 
-def _like_inputs(node: Node, layouts: Layouts) -> Strides:
+def _like_inputs(node: Node, layouts: Layouts, is_pinned: bool) -> Strides:
     """Lay an element-wise result out as its full-sized inputs are, if they agree."""
     order = None
-    if node.ndim > 1 and node.op.form == "map":
+    if node.ndim > 1 and node.op.form == "map" and not is_pinned:
         full = [layouts[x] for x in node.inputs if x.shape == node.shape]
         orders = [memory_order(strides) for strides in full if 0 not in strides]
         if orders and all(each == orders[0] for each in orders):

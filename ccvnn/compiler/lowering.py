@@ -1,82 +1,242 @@
 """Lower regions of tasks to a program: where whole arrays live, and what runs between regions."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Collection, Sequence
 
+from ccvnn import primitives as p
 from ccvnn.compiler.arrays import Storage, flat, with_axes
-from ccvnn.compiler.commit import write_in_place
+from ccvnn.compiler.commit import overwrite, write_in_place
 from ccvnn.compiler.emit import Emitter
-from ccvnn.compiler.layout import Layouts, base_of, dense_strides
-from ccvnn.compiler.program import Array, HostCall, Instruction, Program, Region, Space, Target
+from ccvnn.compiler.layout import base_of
+from ccvnn.compiler.program import (
+    Array,
+    Branch,
+    Buffer,
+    Cursor,
+    HostCall,
+    Instruction,
+    Program,
+    Region,
+    Repeat,
+    Space,
+    Step,
+    Target,
+)
 from ccvnn.compiler.regions import Group
+from ccvnn.compiler.schedule import Schedule, schedule, schedule_loop
+from ccvnn.compiler.steps import Steps
 from ccvnn.compiler.tasks import Task
 from ccvnn.compiler.tiling import plan_region
-from ccvnn.graph import Graph
+from ccvnn.graph import Node
 
-STREAMED_BYTES = 128 << 10  # a copy or a sum of this much is worth a thread
+LIKELY_STEPS = 16  # of a loop whose length is not known, for the cost model
 
 
-def lower(
-    graph: Graph, layouts: Layouts, groups: list[Group], target: Target, updates: Sequence[int]
-) -> Program:
+def lower(plan: Schedule, target: Target, updates: Sequence[int]) -> Program:
     """Return the program, its buffers not yet placed."""
-    program = Program(target.threads)
+    graph, program = plan.graph, Program(target.threads)
     returned = graph.outputs[: len(graph.outputs) - len(updates)]
-    storage = Storage(program, layouts, graph.inputs, returned)
+    storage = Storage(program, plan.layouts)
+    for i, node in enumerate([*graph.inputs, *map(base_of, returned)]):
+        storage.put(node, Buffer(Space.ARGUMENT, place=i))
+    program.outputs = list(map(storage.whole, returned))
+    program.pointers = len(graph.inputs) + len(returned)
 
-    shared = set(map(base_of, graph.outputs))
-    for group in groups:
-        read = {base_of(x.node) for task in group.tasks for x in task.operands}
-        shared |= read - {task.node for task in group.tasks}
-
-    for group in groups:
-        if not group.rows:
-            for task in group.tasks:
-                if task.form == "host":
-                    program.steps.append(_host_call(task, storage))
-                else:
-                    Emitter(_untiled(program), storage, shared).emit(task)
-                    _untiled(program).cycles += task.cycles
-            continue
-        emitter = Emitter(plan_region(group, target, shared), storage, shared)
-        for task in group.tasks:
-            emitter.emit(task)
-        if emitter.preparations:
-            _untiled(program).instructions += emitter.preparations
-        program.steps.append(emitter.region)
-        for task, partial in emitter.partials:
-            _stream(program, _combine(task, partial, storage, emitter.region.parts))
-
-    program.commit = len(program.steps)
+    lowering = Lowering(plan, storage, target)
+    lowering.run()
+    steps = lowering.steps
+    program.steps, program.commit = steps.list, len(steps.list)
     pairs = [
         (storage.whole(graph.inputs[i]), storage.whole(node))
         for i, node in zip(updates, graph.outputs[len(returned) :], strict=True)
     ]
+    steps.append()
     for old, new in write_in_place(program, pairs):
-        if new.strides == dense_strides(new.shape, new.dtype.itemsize):
-            _stream(program, [Instruction("map", "copy", (flat(old), flat(new)))])
-        else:
-            _untiled(program).instructions.append(Instruction("map", "copy", (old, new)))
+        steps.copy(old, new)
     return program
 
 
-def _untiled(program: Program) -> Region:
-    """Return the untiled region at the end of the program, starting one if need be."""
-    last = program.steps[-1] if len(program.steps) > program.commit else None
-    if not isinstance(last, Region) or last.rows > 1:
-        last = Region()
-        program.steps.append(last)
-    return last
+class Lowering:
+    """The steps for one graph. For a loop's body, some go `before` the loop and some `after` it."""
+
+    def __init__(
+        self, plan: Schedule, storage: Storage, target: Target, fixed: Collection[Node] = ()
+    ) -> None:
+        self.plan, self.storage, self.target = plan, storage, target
+        self.steps, self.before, self.after = (Steps(target.threads) for _ in range(3))
+        self._fixed = fixed  # the inputs that are the same in every step
+        self.shared = set(map(base_of, plan.graph.outputs))
+        for group in plan.groups:
+            read = {base_of(x.node) for task in group.tasks for x in task.operands}
+            self.shared |= read - {task.node for task in group.tasks}
+
+    def run(self) -> None:
+        """Append the steps of all the regions."""
+        for group in self.plan.groups:
+            if group.rows:
+                emitter = self.emitter(plan_region(group, self.target, self.shared))
+                self.emit(emitter, group.tasks)
+                self.steps.append(emitter.region)
+                self.add_up(emitter)
+            else:
+                self._untiled(group)
+
+    def emitter(self, region: Region) -> Emitter:
+        """Return what fills a region with instructions."""
+        return Emitter(region, self.storage, self.shared, self._fixed)
+
+    def emit(self, emitter: Emitter, tasks: list[Task]) -> None:
+        """Fill a region, and append what must come before it."""
+        for task in tasks:
+            emitter.emit(task)
+        if emitter.preparations:
+            self.steps.untiled().instructions += emitter.preparations
+        if emitter.before_loop:
+            self.before.untiled().instructions += emitter.before_loop
+
+    def add_up(self, emitter: Emitter) -> None:
+        """Append the steps that make one total of those of a region's parts."""
+        for task, partial in emitter.partials:
+            instructions = _combine(task, partial, self.storage, emitter.region.parts)
+            (self.after if task.adds else self.steps).stream(instructions)
+
+    def _untiled(self, group: Group) -> None:
+        for task in group.tasks:
+            if not isinstance(task.node.op, p.Multiple):
+                emitter = self.emitter(self.steps.untiled())
+                self.emit(emitter, [task])
+                self.add_up(emitter)
+                emitter.region.cycles += task.cycles
+                continue
+            node, storage = task.node, self.storage
+            read = {result.params[0]: storage.whole(result) for result in task.results}
+            results = [read.get(i) or storage.spare(x) for i, x in enumerate(node.op.specs(node))]
+            inputs = list(map(storage.whole, node.inputs))
+            if task.form == "host":
+                call = HostCall(
+                    node.op.name, node.op.on_host(node), (*results,), (*inputs,), node.source
+                )
+                self.steps.append(call)
+            elif task.form == "switch":
+                self._switch(node, inputs, results)
+            else:
+                self.steps.append(*LoopLowering(node, inputs, results, self).run())
+
+    def _switch(self, node: Node, inputs: list[Array], results: list[Array]) -> None:
+        (index, *operands), bodies = inputs, []
+        for graph in node.params:
+            plan = schedule(graph, [x.strides for x in operands], self.target, is_nested=True)
+            branch = Lowering(plan, self.storage.nested(plan, operands, results), self.target)
+            branch.run()
+            bodies.append(branch.steps.list)
+        self.steps.append(Branch(index, bodies))
 
 
-def _host_call(task: Task, storage: Storage) -> HostCall:
-    node = task.node
-    read = {result.params[0]: storage.whole(result) for result in task.results}
-    results = tuple(
-        read.get(i) or storage.allocate(Space.ARENA, *spec)
-        for i, spec in enumerate(node.op.specs(node))
-    )
-    arguments = tuple(map(storage.whole, node.inputs))
-    return HostCall(node.op.name, node.op.on_host(node), results, arguments, node.source)
+class LoopLowering:
+    """The steps for one loop.
+
+    Its body reaches what moves from step to step through cursors. A carried value has two places,
+    whose cursors swap after each step, unless the new value can be written over the old.
+    """
+
+    def __init__(
+        self, node: Node, inputs: list[Array], results: list[Array], outer: Lowering
+    ) -> None:
+        self._first, sequences, fixed = node.op.inputs_of(node, inputs)
+        self._last, stacked, sums = node.op.results_of(node, results)
+        self._storage = storage = outer.storage
+        length, reverse = node.params[1:3]
+        self._is_while = length is None and not sequences
+        self._repeat = Repeat(length, reverse, node.source)
+
+        self._old, self._new = ([storage.cursor(x) for x in self._last] for _ in range(2))
+        slices = [self._stepping(x, is_written=False) for x in sequences]
+        outputs = [*self._new, *[self._stepping(x, is_written=True) for x in stacked], *sums]
+        inputs = [*self._old, *slices, *fixed]
+        plan = schedule_loop(node, [x.strides for x in inputs], outer.target)
+        whole = node.op.inputs_of(node, plan.graph.inputs).whole
+        self._body = Lowering(plan, storage.nested(plan, inputs, outputs), outer.target, {*whole})
+
+    def run(self) -> list[Step]:
+        """Return the loop, with the steps that go before and after it."""
+        body = self._body
+        loop = self._within_tiles() if body.plan.rows_are_independent else self._around_regions()
+        return [*body.before.list, loop, *body.after.list]
+
+    def _stepping(self, array: Array, *, is_written: bool) -> Array:
+        """Return one step's part of an array or a stack."""
+        if array.buffer.space is Space.STACK:
+            part, stride = array, math.prod(array.shape) * array.dtype.itemsize
+        else:
+            part = array._replace(shape=array.shape[1:], strides=array.strides[1:])
+            stride = array.strides[0]
+        cursor = self._storage.cursor(part)
+        self._repeat.cursors.append(Cursor(cursor.buffer, array, stride, is_written))
+        return cursor
+
+    def _carry(self, old: Array, new: Array, places: Sequence[Array]) -> None:
+        self._repeat.cursors += [
+            Cursor(x.buffer, at) for x, at in zip((old, new), places, strict=False)
+        ]
+        self._repeat.swaps += [(old.buffer, new.buffer)] * (len(places) - 1)
+
+    def _around_regions(self) -> Repeat:
+        body, repeat = self._body, self._repeat
+        body.run()
+        repeat.body = [*body.steps.list]
+        swapped = {
+            old.buffer
+            for old, _ in overwrite(body.steps.list, [*zip(self._old, self._new, strict=True)])
+        }
+        for first, old, new, last in zip(
+            self._first, self._old, self._new, self._last, strict=True
+        ):
+            body.before.copy(last, first)
+            if old.buffer in swapped:
+                self._carry(
+                    old, new, [last, self._storage.allocate(Space.ARENA, last.shape, last.dtype)]
+                )
+                body.after.copy(last, old)
+            else:
+                self._carry(old, new, [last])
+        if self._is_while:
+            repeat.test, repeat.flag = self._any(self._old[0], Space.ARENA, None)
+        return repeat
+
+    def _within_tiles(self) -> Region:
+        body, repeat, graph = self._body, self._repeat, self._body.plan.graph
+        (group,), count = body.plan.groups, len(self._old)
+        carried = {*graph.inputs[:count], *graph.outputs[:count]}
+        steps = LIKELY_STEPS if repeat.length is None else repeat.length
+        region = plan_region(group, body.target, body.shared, max(1, steps), carried)
+        emitter, enter, leave = body.emitter(region), [], []
+        task_of = {task.node: task for task in group.tasks}
+        for i, (first, last) in enumerate(zip(self._first, self._last, strict=True)):
+            task = task_of[graph.outputs[i]]
+            axis = task.result.index(task.row)
+            places = [emitter.slot(task.node, axis) for _ in range(2)]
+            old, new = (places[0]._replace(buffer=x[i].buffer) for x in (self._old, self._new))
+            emitter.tiles[graph.inputs[i]], emitter.tiles[task.node] = old, new
+            self._carry(old, new, places)
+            enter.append(Instruction("map", "copy", (places[0], emitter.cut(first, axis)), axis))
+            leave.append(Instruction("map", "copy", (emitter.cut(last, axis), old), axis))
+            if self._is_while and i == 0:
+                repeat.test, repeat.flag = self._any(old, Space.SCRATCH, axis)
+        body.emit(emitter, group.tasks)
+        body.add_up(emitter)
+        repeat.body, region.instructions = [*region.instructions], [*enter, repeat, *leave]
+        return region
+
+    def _any(self, flags: Array, space: Space, row: int | None) -> tuple[list[Instruction], Array]:
+        """Return the instructions that find whether any flag is set, and where they say so."""
+        if not flags.shape:
+            return [], flags
+        false = self._storage.scalar(False, flags.dtype)
+        if 0 in flags.shape:
+            return [], false
+        found = self._storage.allocate(space, (), flags.dtype)
+        fold = Instruction("reduce", "maximum", (with_axes(found, (), flags.shape), flags), row)
+        return [Instruction("map", "copy", (found, false)), fold], found
 
 
 def _combine(task: Task, partial: Array, storage: Storage, parts: int) -> list[Instruction]:
@@ -92,19 +252,3 @@ def _combine(task: Task, partial: Array, storage: Storage, parts: int) -> list[I
     shape = (*first.shape, parts - 1)
     others = others._replace(shape=shape, strides=(*first.strides, partial.step))
     return [Instruction("reduce", kernel, (with_axes(first, (0,), shape), others)), move]
-
-
-def _stream(program: Program, instructions: list[Instruction]) -> None:
-    """Append instructions over flat arrays, on several threads if the arrays are long."""
-    first = instructions[0].operands[0]
-    rows, tile = first.shape[0], 4096
-    parts = min(program.threads, rows * first.dtype.itemsize // STREAMED_BYTES)
-    if parts <= 1:
-        _untiled(program).instructions += instructions
-        return
-
-    def cut(x: Array) -> Array:
-        return x._replace(shape=(tile, *x.shape[1:]), step=x.strides[0])
-
-    cuts = [each._replace(operands=tuple(map(cut, each.operands)), row=0) for each in instructions]
-    program.steps.append(Region(rows, tile, parts, instructions=cuts))

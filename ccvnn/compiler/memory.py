@@ -1,30 +1,55 @@
 """The memory plan: buffers whose lives do not overlap share their bytes."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 
-from ccvnn.compiler.program import ALIGNMENT, Array, Buffer, HostCall, Program, Space
+from ccvnn.compiler.program import (
+    ALIGNMENT,
+    Array,
+    Buffer,
+    Instruction,
+    Program,
+    Region,
+    Repeat,
+    Space,
+    Step,
+    arrays_of,
+    inner,
+    walk,
+)
 
 
 def plan_memory(program: Program) -> Program:
     """Give every buffer its place, and the program its sizes."""
     program.constant_bytes = _place([[buffer] for buffer in program.constants])
-    program.arena_bytes = _share(_moments(program), Space.ARENA)
+    program.arena_bytes = _share(_moments(program.steps), Space.ARENA)
     for region in program.regions:
-        size = _share((each.operands for each in region.instructions), Space.SCRATCH)
+        size = _share(_moments(region.instructions), Space.SCRATCH)
         program.scratch_bytes = max(program.scratch_bytes, size)
     return program
 
 
-def _moments(program: Program) -> Iterator[Iterable[Array]]:
-    """Yield the arrays in use at each moment. All of a tiled region's are in use at once."""
-    for step in program.steps:
-        if isinstance(step, HostCall):
-            yield step.results + step.arguments
-        elif step.tile < step.rows:
-            yield [array for each in step.instructions for array in each.operands]
-        else:
-            yield from (each.operands for each in step.instructions)
+def _moments(items: Iterable[Step | Instruction]) -> list[Iterable[Array]]:
+    """Return the arrays in use at each moment. All of a tiled region's are in use at once."""
+    moments: list[Iterable[Array]] = []
+
+    def visit(item: Step | Instruction) -> None:
+        if isinstance(item, Region) and item.tile < item.rows:
+            moments.append([array for each in walk([item]) for array in arrays_of(each)])
+            return
+        moments.append(arrays_of(item))
+        start = len(moments)
+        for each in inner(item):
+            moments.append(each.operands) if isinstance(each, Instruction) else visit(each)
+        if isinstance(item, Repeat):  # what a step finds there, the next must find too
+            found = {array.buffer for moment in moments[:start] for array in moment}
+            moments.append(
+                [x for moment in moments[start - 1 :] for x in moment if x.buffer in found]
+            )
+
+    for item in items:
+        visit(item)
+    return moments
 
 
 def _share(moments: Iterable[Iterable[Array]], space: Space) -> int:

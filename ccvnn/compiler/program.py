@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import Any, NamedTuple
@@ -32,11 +32,21 @@ class Space(IntEnum):
     CONSTANT = 1
     ARENA = 2  # whole arrays that one region leaves for another
     SCRATCH = 3  # one tile of a value, private to a thread
+    CURSOR = 4  # wherever a loop has got to in some other buffer
+    STACK = 5  # grows by one value in each step of a loop of unknown length
+
+
+class Keeps(IntEnum):
+    """What an instruction keeps of its result, to add to it."""
+
+    NOTHING = 0
+    OVER_TILES = 1  # what the earlier tiles of its part left
+    ALWAYS = 2
 
 
 @dataclass(slots=True, eq=False)
 class Buffer:
-    """A run of bytes. `place` is an argument's number, and otherwise an offset in its space."""
+    """A run of bytes. `place` is an offset, or the number of an argument, a cursor or a stack."""
 
     space: Space
     size: int = 0
@@ -64,15 +74,14 @@ class Array(NamedTuple):
 class Instruction(NamedTuple):
     """A kernel inside a nest of loops. The first operand is the result.
 
-    Loop `row` is cut short in a region's last tile. If the instruction `accumulates`, its result
-    carries over from one tile to the next.
+    Loop `row` is cut short in a region's last tile.
     """
 
     form: str
     kernel: str
     operands: tuple[Array, ...]
     row: int | None = None
-    accumulates: bool = False
+    keeps: Keeps = Keeps.NOTHING
     params: tuple[Any, ...] = ()
     source: Source | None = None
 
@@ -89,7 +98,8 @@ class Region:
     parts: int = 1
     rows_in_lanes: bool = False
     cycles: float = 0  # the cost model's estimate
-    instructions: list[Instruction] = field(default_factory=list)
+    repeats: bool = False  # whether each tile runs a whole loop
+    instructions: list[Instruction | Repeat] = field(default_factory=list)
 
 
 class HostCall(NamedTuple):
@@ -102,6 +112,84 @@ class HostCall(NamedTuple):
     source: Source | None
 
 
+class Branch(NamedTuple):
+    """Lists of steps, of which `chosen` picks one."""
+
+    chosen: Array
+    bodies: list[list[Step]]
+
+
+class Cursor(NamedTuple):
+    """A buffer that begins at `start`, or at its last step, and moves by `stride` in each step."""
+
+    buffer: Buffer
+    start: Array
+    stride: int = 0
+    is_written: bool = False
+
+
+@dataclass(slots=True)
+class Repeat:
+    """A loop: between regions, where its body is steps, or within one, where it is instructions.
+
+    With no `length` it goes on for as long as `test` leaves `flag` set, or else through the stacks
+    that it reads. Each pair of cursors in `swaps` changes places after each step.
+    """
+
+    length: int | None
+    reverse: bool
+    source: Source | None
+    body: list[Step | Instruction] = field(default_factory=list)
+    cursors: list[Cursor] = field(default_factory=list)
+    swaps: list[tuple[Buffer, Buffer]] = field(default_factory=list)
+    test: list[Instruction] = field(default_factory=list)
+    flag: Array | None = None
+
+
+Step = Region | HostCall | Branch | Repeat
+
+
+def inner(item: Step | Instruction) -> Iterable[Step | Instruction]:
+    """Return what stands directly within a step."""
+    if isinstance(item, Region):
+        return item.instructions
+    if isinstance(item, Branch):
+        return [step for body in item.bodies for step in body]
+    return [*item.test, *item.body] if isinstance(item, Repeat) else ()
+
+
+def walk(items: Iterable[Step | Instruction]) -> Iterator[Step | Instruction]:
+    """Yield steps and everything within them."""
+    for item in items:
+        yield item
+        if not isinstance(item, Instruction):
+            yield from walk(inner(item))
+
+
+def arrays_of(item: Step | Instruction) -> Iterable[Array]:
+    """Return the arrays that a step names itself, leaving out those of what is within it."""
+    if isinstance(item, Instruction):
+        return item.operands
+    if isinstance(item, HostCall):
+        return item.results + item.arguments
+    if isinstance(item, Repeat):
+        return [cursor.start for cursor in item.cursors] + ([item.flag] if item.flag else [])
+    return [item.chosen] if isinstance(item, Branch) else ()
+
+
+def cycles_of(steps: Iterable[Step | Instruction]) -> float:
+    """Return the cost model's estimate, which is infinite if a loop's length is not known."""
+    total = 0.0
+    for step in steps:
+        if isinstance(step, Repeat):
+            total += math.inf if step.length is None else step.length * (10 + cycles_of(step.body))
+        elif isinstance(step, Region):
+            total += step.cycles + (cycles_of(step.instructions) if step.repeats else 0)
+        else:
+            total += cycles_of(inner(step))
+    return total
+
+
 @dataclass(slots=True)
 class Program:
     """Steps to run in order. Those from `commit` on overwrite inputs, and are not interrupted."""
@@ -109,37 +197,20 @@ class Program:
     threads: int
     outputs: list[Array] = field(default_factory=list)
     constants: dict[Buffer, bytes] = field(default_factory=dict)
-    steps: list[Region | HostCall] = field(default_factory=list)
+    steps: list[Step] = field(default_factory=list)
     commit: int = 0
+    pointers: int = 0  # the arguments, then the cursors
+    stacks: int = 0
     constant_bytes: int = 0
     arena_bytes: int = 0
     scratch_bytes: int = 0
 
     @property
     def regions(self) -> list[Region]:
-        """The steps that are regions."""
-        return [step for step in self.steps if isinstance(step, Region)]
-
-    def __str__(self) -> str:
-        lines = [_describe(step) for step in self.steps]
-        lines.append(
-            f"memory: {self.arena_bytes:,} bytes of arena, {self.scratch_bytes:,} of scratch "
-            f"per thread, {self.constant_bytes:,} of constants"
-        )
-        return "\n".join(lines)
+        """The regions, at any depth."""
+        return list(_regions(self.steps))
 
 
-def _describe(step: Region | HostCall) -> str:
-    if isinstance(step, HostCall):
-        return f"call to NumPy: {step.name}"
-    title = "region, untiled"
-    if step.rows > 1:
-        title = f"region of {step.rows:,} rows, in tiles of {step.tile:,}"
-        title += ", rows in the vector lanes" * step.rows_in_lanes
-        title += f", in {step.parts} parts" * (step.parts > 1)
-    kernels = Counter(
-        each.kernel if each.form in ("map", each.kernel) else f"{each.form} {each.kernel}"
-        for each in step.instructions
-    )
-    listed = ", ".join(f"{name} x{count}" if count > 1 else name for name, count in kernels.items())
-    return f"{title}:\n  {listed}"
+def _regions(steps: Iterable[Step | Instruction]) -> Iterator[Region]:
+    for step in steps:
+        yield from [step] if isinstance(step, Region) else _regions(inner(step))

@@ -8,7 +8,9 @@ import math
 from collections import defaultdict
 from dataclasses import dataclass, field
 
+from ccvnn import primitives as p
 from ccvnn.compiler.tasks import Operand, Task, upstream
+from ccvnn.graph import Node
 
 
 @dataclass(slots=True, eq=False)
@@ -54,6 +56,16 @@ def group_into_regions(tasks: list[Task]) -> list[Group]:
     return list(groups.values())
 
 
+def as_one_region(tasks: list[Task]) -> Group | None:
+    """Return the tasks of a loop's body as one region, if no tile ever reads what another wrote."""
+    if not tasks or any(task.row is None or (task.accumulates and not task.adds) for task in tasks):
+        return None
+    shared = [_shared_rows(task, x) for task in tasks for x in task.operands if x.producer]
+    lengths = [task.extents[task.row] for task in tasks if task.row is not None]
+    rows = math.gcd(*lengths, *filter(None, shared))
+    return Group(rows, tasks) if all(shared) and rows == min(lengths) else None
+
+
 def _shared_rows(task: Task, operand: Operand) -> int | None:
     assert operand.producer
     if task.row is None and operand.producer.row is None:
@@ -62,10 +74,20 @@ def _shared_rows(task: Task, operand: Operand) -> int | None:
     return found[1] if found and found[0] == operand.producer.row else None
 
 
+def _is_recalled(node: Node) -> bool:
+    while node.op.form == "view" and node.op is not p.recall:
+        (node,) = node.inputs
+    return node.op is p.recall
+
+
 def _levels(edges: dict[Task, list[tuple[Task, int | None]]]) -> dict[Task, int]:
     level: dict[Task, int] = {}
+    reached = 0
     for task, producers in edges.items():
-        level[task] = max([level[x] + (rows is None) for x, rows in producers], default=0)
+        earliest = reached if any(_is_recalled(x.node) for x in task.operands) else 0
+        reached = level[task] = max(
+            [earliest, *[level[x] + (rows is None) for x, rows in producers]]
+        )
 
     # That is as early as possible. Now delay each task that is joined to a reader, so that a
     # forward pass is not cut in two because one layer's weights had to be prepared first.

@@ -34,6 +34,7 @@ class Task:
     divisible: list[int]  # the loops that can be cut into tiles
     cycles: float
     row: int | None = None  # the loop that is cut, if any
+    adds: bool = False  # whether the result is a total over the steps of a loop
     results: list[Node] = field(default_factory=list)  # for a node that has several
 
     @property
@@ -55,7 +56,7 @@ def make_tasks(graph: Graph, target: Target) -> list[Task]:
         if node.op is p.result:
             producers[node] = producers[node.inputs[0]]
             producers[node].results.append(node)
-        elif node.inputs and node.op.form != "view":
+        elif (node.inputs and node.op.form != "view") or isinstance(node.op, p.Multiple):
             producers[node] = _task(node, producers, target)
             tasks.append(producers[node])
     return tasks
@@ -63,7 +64,7 @@ def make_tasks(graph: Graph, target: Target) -> list[Task]:
 
 def _task(node: Node, producers: dict[Node, Task], target: Target) -> Task:
     op = node.op
-    if op.form == "host":
+    if isinstance(op, p.Multiple):
         loops = p.Loops((), (), tuple((None,) * x.ndim for x in node.inputs))
     else:
         loops = op.loops(node)
@@ -73,7 +74,7 @@ def _task(node: Node, producers: dict[Node, Task], target: Target) -> Task:
     ]
     steps = math.prod(loops.extents) if node.size else 0
     divisible = [i for i, n in enumerate(loops.extents) if steps and n > 1 and i not in loops.whole]
-    itemsize = max(node.dtype.itemsize, node.inputs[0].dtype.itemsize)
+    itemsize = max(x.dtype.itemsize for x in (node, *node.inputs[:1]))
     cycles = op.cost * max(steps, node.size) * itemsize / target.vector_bytes
     return Task(node, op.form, op.kernel, loops.extents, loops.result, operands, divisible, cycles)
 
@@ -93,5 +94,5 @@ def upstream(operand: Operand, loop: int | None) -> tuple[int, int] | None:
         if axis is None:
             return None
         rows = math.gcd(rows, node.shape[axis])
-    found = operand.producer.result[axis] if node is operand.producer.node else None
+    found = operand.producer.result[axis] if operand.producer.divisible else None
     return (found, rows) if found in operand.producer.divisible and found is not None else None

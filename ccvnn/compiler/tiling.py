@@ -4,6 +4,7 @@ The constants were tuned on the MLP and PINN rows of the benchmark. Costs are in
 """
 
 import math
+from collections.abc import Collection
 
 from ccvnn.compiler.layout import base_of, is_view
 from ccvnn.compiler.program import Region, Target
@@ -20,16 +21,22 @@ SHORT_LOOP = 8  # the overhead of an inner loop
 PANEL_VECTORS = 4  # the width of the matmul's register block
 
 
-def plan_region(group: Group, target: Target, shared: set[Node]) -> Region:
-    """Return the empty region for a group. `shared` holds the values that other regions read."""
+def plan_region(
+    group: Group, target: Target, shared: set[Node], steps: int = 0, carried: Collection[Node] = ()
+) -> Region:
+    """Return the empty region for a group. `shared` holds the values that other regions read.
+
+    If each tile is to run a whole loop, that has about so many `steps`, and `carried` stays in it.
+    """
     tasks, rows = group.tasks, group.rows
     cut = [(task.node, task.row in task.result) for task in tasks]
     cut += [(x.node, task.row in x.axes) for task in tasks for x in task.operands]
     row_bytes = max(nbytes(node) for node, tiled in cut if tiled) / rows
     fixed_bytes = sum(nbytes(node) for node in {node for node, tiled in cut if not tiled})
     total_bytes = sum(nbytes(task.node) for task in tasks if task.accumulates)
-    crossing = _crossing(group, shared)
+    crossing = {node for node in _crossing(group, shared) if base_of(node) not in carried}
     cycles = sum(task.cycles for task in tasks) + sum(map(nbytes, crossing)) / STREAMED_BYTES
+    cycles *= max(1, steps)
     lanes = target.vector_bytes // max(task.node.dtype.itemsize for task in tasks)
     in_lanes = (
         rows >= lanes
@@ -47,7 +54,7 @@ def plan_region(group: Group, target: Target, shared: set[Node]) -> Region:
         height = _matrix_rows(max(matmuls, key=lambda task: task.cycles)) / rows
         tile = max(tile, wanted / height)
         granule = granule if in_lanes else 4 if tile >= 16 else 1
-    tile = max(1, min(tile, rows * LONGEST_TILE / cycles))
+    tile = max(1, min(tile, rows * LONGEST_TILE * max(1, steps) / cycles))
 
     # Each thread must fetch what all tiles read, and each part hands back its own totals.
     per_thread = CYCLES_PER_THREAD + fixed_bytes / SHARED_BYTES
@@ -59,7 +66,7 @@ def plan_region(group: Group, target: Target, shared: set[Node]) -> Region:
     if tiles <= parts and in_lanes:
         granule = lanes
     size = min(rows, _round_up(-(-rows // tiles), granule))
-    return Region(rows, size, min(parts, -(-rows // size)), in_lanes, cycles)
+    return Region(rows, size, min(parts, -(-rows // size)), in_lanes, cycles, steps > 0)
 
 
 def _matrix_rows(task: Task) -> int:

@@ -1,4 +1,4 @@
-"""Runs programs: tile by tile, without the GIL, and allocating nothing but the outputs."""
+"""Calls of a program: its memory before, and its errors after."""
 
 import builtins
 
@@ -6,115 +6,27 @@ import numpy as np
 
 cimport cython
 cimport numpy as cnp
-from cpython.exc cimport PyErr_CheckSignals
-from cpython.mem cimport PyMem_Calloc, PyMem_Free, PyMem_Malloc
-from libc.string cimport memcpy
+from cpython.mem cimport PyMem_Free, PyMem_Malloc
+from cpython.object cimport PyObject
+from cpython.ref cimport Py_DECREF
+from libc.stdlib cimport free
+from libc.string cimport memcpy, memset
 
-from ccvnn.cpu._abi cimport MAX_OPERANDS
 from ccvnn.cpu._allocator cimport Layout
-from ccvnn.cpu._link cimport (
-    ARENA, BY_PART, BY_ROW, BY_THREAD, CONSTANTS, FIRST_ARGUMENT, Address, Loop, link, locate,
-)
-from ccvnn.cpu._pool cimport now, run_parts, start_workers
+from ccvnn.cpu._interpreter cimport FAULTED, MISMATCHED, RUNNING, Stack, interpret
+from ccvnn.cpu._link cimport ARENA, CONSTANTS, FIRST_ARGUMENT, Address, locate
+from ccvnn.cpu._pool cimport start_workers
 
-from ccvnn.compiler.program import ALIGNMENT, Region
+from ccvnn.compiler.program import ALIGNMENT, cycles_of
 from ccvnn.cpu.threads import single_threaded_blas
-
-cdef extern from * nogil:
-    enum:
-        ORDERED "__ATOMIC_SEQ_CST"
-    int load "__atomic_load_n"(int* p, int order)
-    bint replace "__sync_bool_compare_and_swap"(int* p, int old, int new)
-
-cdef extern from "Python.h":
-    int check_signals "PyErr_CheckSignals"()
 
 cnp.import_array()
 
-cdef double SECONDS_BETWEEN_POLLS = 0.05
-cdef double STEPS_BETWEEN_CLOCKS = 250_000
 cdef double BRIEF_CYCLES = 20_000  # releasing the GIL for less would cost more than it frees
 cdef Py_ssize_t LARGEST_KEPT_ARENA = 256 << 20
 
 # Arenas that no call is using. All programs share them, so memory follows the largest need.
 cdef list spare_arenas = []
-
-cdef enum:
-    RUNNING
-    FAULTED
-    INTERRUPTED
-
-
-cdef Py_ssize_t run_loops(const Code* code, int level, char** start, bint fresh) noexcept nogil:
-    if level == code.depth:
-        return code.kernel(&code.block, start, fresh)
-    cdef const Loop* loop = &code.outer[level]
-    cdef char* data[MAX_OPERANDS]
-    cdef Py_ssize_t i, fault
-    cdef int k
-    for i in range(loop.extent):
-        for k in range(code.block.operands):
-            data[k] = start[k] + i * loop.stride[k]
-        fault = run_loops(code, level + 1, data, fresh and (i == 0 or loop.stride[0] != 0))
-        if fault:
-            return fault
-    return 0
-
-
-cdef inline void run_tile(Job* job, const Code* codes, const Py_ssize_t* position,
-                          bint first) noexcept nogil:
-    cdef char* data[MAX_OPERANDS]
-    cdef const Code* code
-    cdef const Address* address
-    cdef Py_ssize_t fault
-    cdef int i, k
-    cdef double steps = job.steps if position[BY_THREAD] == 0 else 0
-    for i in range(job.tiling.count):
-        code = &codes[i]
-        for k in range(code.block.operands):
-            address = &code.address[k]
-            data[k] = (job.bases[address.base] + address.offset
-                       + address.step * position[address.moves_by])
-        fault = run_loops(code, 0, data, first or not code.accumulates)
-        if fault:
-            if replace(&job.state, RUNNING, FAULTED):
-                job.faulty, job.fault = i, fault
-            return
-        if position[BY_THREAD] == 0 and job.interruptible:
-            steps += code.steps
-            if steps > STEPS_BETWEEN_CLOCKS:
-                steps = 0
-                if poll_signals(job):
-                    return
-    if position[BY_THREAD] == 0:
-        job.steps = steps
-
-
-cdef bint poll_signals(Job* job) noexcept nogil:
-    """Run Python's signal handlers now and then. One that raises leaves its exception set."""
-    cdef double time = now()
-    if job.next_poll and time > job.next_poll:
-        with gil:
-            if check_signals():
-                job.state = INTERRUPTED
-    if time > job.next_poll:
-        job.next_poll = time + SECONDS_BETWEEN_POLLS
-    return job.state == INTERRUPTED
-
-
-cdef void run_part(void* opaque, int part, int thread) noexcept nogil:
-    cdef Job* job = <Job*>opaque
-    cdef const Tiling* tiling = job.tiling
-    cdef Py_ssize_t[3] position
-    cdef Py_ssize_t tile, first = tiling.tiles * part // tiling.parts
-    cdef bint is_short
-    position[BY_PART], position[BY_THREAD] = part, thread
-    for tile in range(first, tiling.tiles * (part + 1) // tiling.parts):
-        if load(&job.state, ORDERED) != RUNNING:
-            return
-        position[BY_ROW] = tile * tiling.tile
-        is_short = position[BY_ROW] + tiling.tile > tiling.rows
-        run_tile(job, tiling.last if is_short else tiling.full, position, tile == first)
 
 
 cdef char* aligned_start(cnp.ndarray memory):
@@ -127,57 +39,36 @@ cdef class Executable:
     """A program linked to this machine's kernels. Several threads may run it at once."""
 
     def __init__(self, program):
-        cdef Py_ssize_t i
-        self.program, self.steps, self.commit = program, program.steps, program.commit
+        self.program, self.stacks = program, program.stacks
         self.allocations = [Layout(array) for array in program.outputs]
         self.threads = min(program.threads, max([r.parts for r in program.regions], default=1))
-        cycles = sum([region.cycles for region in program.regions])
-        self.is_brief = self.threads == 1 and cycles < BRIEF_CYCLES
+        self.is_brief = self.threads == 1 and cycles_of(program.steps) < BRIEF_CYCLES
         self.arena_bytes = program.arena_bytes + self.threads * program.scratch_bytes + ALIGNMENT
+        # A cache line lies between two threads' copies of the base addresses.
+        self.spacing = FIRST_ARGUMENT + program.pointers + ALIGNMENT // sizeof(char*)
 
         self.constants = np.empty(program.constant_bytes + ALIGNMENT, np.uint8)
         self.constants_start = aligned_start(self.constants)
         for buffer, data in program.constants.items():
             memcpy(self.constants_start + <Py_ssize_t>buffer.place, <char*>data, len(data))
-
-        self.tilings = <Tiling*>zeroed(len(self.steps), sizeof(Tiling))
-        self.step_count = len(self.steps)
-        for i, step in enumerate(self.steps):
-            if isinstance(step, Region):
-                self.link_region(&self.tilings[i], step)
-            else:
-                self.calls_host = True
-
-    def __dealloc__(self):
-        cdef Py_ssize_t i
-        cdef int j
-        for i in range(self.step_count):
-            for j in range(2 * self.tilings[i].count):
-                PyMem_Free(self.tilings[i].full[j].outer)
-            PyMem_Free(self.tilings[i].full)
-        PyMem_Free(self.tilings)
-
-    cdef int link_region(self, Tiling* tiling, region) except -1:
-        cdef int i
-        tiling.rows, tiling.tile, tiling.parts = region.rows, region.tile, region.parts
-        tiling.tiles = (tiling.rows + tiling.tile - 1) // tiling.tile
-        tiling.full = <Code*>zeroed(2 * len(region.instructions), sizeof(Code))
-        tiling.count = len(region.instructions)
-        tiling.last = tiling.full + tiling.count
-        for i, instruction in enumerate(region.instructions):
-            link(&tiling.full[i], instruction, self.program, tiling.tile, tiling.tile)
-            if tiling.rows % tiling.tile:
-                link(&tiling.last[i], instruction, self.program, tiling.rows % tiling.tile,
-                     tiling.tile)
-            if instruction.form == "contract" and tiling.full[i].block.loop != NULL:
-                self.uses_blas = True
-        return 0
+        self.linked = Linker(program)
+        self.uses_blas = self.linked.uses_blas
 
     cpdef list run(self, list inputs, list outputs=None):
         """Fill and return the outputs, which are new unless they are given.
 
         The caller vouches that the arrays are as compiled for, and that no output overlaps another.
         """
+        return self.execute(inputs, outputs, NULL)
+
+    def time(self, list inputs):
+        """Run once, and return each step and instruction with the seconds of each thread in it."""
+        origins = self.linked.origins
+        seconds = np.zeros((self.threads, len(origins)))
+        self.execute(inputs, None, <double*>cnp.PyArray_DATA(seconds))
+        return origins, seconds
+
+    cdef list execute(self, list inputs, list outputs, double* seconds):
         if outputs is None:
             outputs = [(<Layout>layout).new() for layout in self.allocations]
         cdef cnp.ndarray arena = spare_arenas.pop() if spare_arenas else None
@@ -186,86 +77,73 @@ cdef class Executable:
             arena = np.empty(self.arena_bytes, np.uint8)
         start_workers(self.threads)
 
-        cdef Py_ssize_t i, n = len(inputs)
-        cdef char** bases = <char**>PyMem_Malloc(
-            (FIRST_ARGUMENT + n + len(outputs)) * sizeof(char*))
-        if not bases:
+        cdef Py_ssize_t i, n = len(inputs), addresses = (self.threads + 1) * self.spacing
+        cdef Job job
+        job.bases = <char**>PyMem_Malloc(addresses * sizeof(char*) + self.stacks * sizeof(Stack))
+        if not job.bases:
             raise MemoryError
+        job.spacing, job.threads, job.error = self.spacing, self.threads, NULL
+        job.stacks = <Stack*>memset(job.bases + addresses, 0, self.stacks * sizeof(Stack))
+        job.call_host, job.owner = call_host, <PyObject*>self
+        job.seconds, job.codes = seconds, len(self.linked.origins)
         try:
-            bases[ARENA], bases[CONSTANTS] = aligned_start(arena), self.constants_start
+            job.bases[ARENA], job.bases[CONSTANTS] = aligned_start(arena), self.constants_start
             for i in range(n):
-                bases[FIRST_ARGUMENT + i] = cnp.PyArray_BYTES(<cnp.ndarray>inputs[i])
+                job.bases[FIRST_ARGUMENT + i] = cnp.PyArray_BYTES(<cnp.ndarray>inputs[i])
             for i in range(len(outputs)):
-                bases[FIRST_ARGUMENT + n + i] = cnp.PyArray_BYTES(<cnp.ndarray>outputs[i])
+                job.bases[FIRST_ARGUMENT + n + i] = cnp.PyArray_BYTES(<cnp.ndarray>outputs[i])
             if self.uses_blas:
                 with single_threaded_blas():
-                    self.execute(bases)
+                    self.finish(&job)
             else:
-                self.execute(bases)
+                self.finish(&job)
         finally:
-            PyMem_Free(bases)
+            for i in range(self.stacks):
+                free(job.stacks[i].data)
+            PyMem_Free(job.bases)
             if cnp.PyArray_DIM(arena, 0) <= LARGEST_KEPT_ARENA:
                 spare_arenas.append(arena)
         return outputs
 
-    cdef int execute(self, char** bases) except -1:
-        cdef Py_ssize_t i, start = 0
-        for i in range(self.step_count if self.calls_host else 0):
-            if not self.tilings[i].parts:
-                self.run_regions(bases, start, i)
-                self.call_host(self.steps[i], bases)
-                start = i + 1
-        return self.run_regions(bases, start, self.step_count)
-
-    cdef int run_regions(self, char** bases, Py_ssize_t start, Py_ssize_t stop) except -1:
-        cdef Job job
-        cdef Py_ssize_t i
-        job.bases, job.state, job.steps, job.next_poll = bases, RUNNING, 0, 0
+    cdef int finish(self, Job* job) except -1:
+        """Run a job, and raise whatever stopped it."""
         if self.is_brief:
-            i = self.run_until_fault(&job, start, stop)
+            interpret(job, &self.linked.main)
         else:
             with nogil:
-                i = self.run_until_fault(&job, start, stop)
-        if job.state == INTERRUPTED:
-            raise_pending()
+                interpret(job, &self.linked.main)
+        if job.state == RUNNING:
+            return 0
+        if job.error:
+            error = <object>job.error
+            Py_DECREF(error)
+            raise error
+        origin = self.linked.origins[job.faulty]
         if job.state == FAULTED:
-            raise fault_of(self.steps[i - 1].instructions[job.faulty], job.fault)
-        return 0
-
-    cdef Py_ssize_t run_until_fault(self, Job* job, Py_ssize_t i, Py_ssize_t stop) noexcept nogil:
-        while i < stop and job.state == RUNNING:
-            job.tiling, job.interruptible = &self.tilings[i], i < self.commit
-            run_parts(run_part, job, job.tiling.parts, self.threads)
-            i += 1
-        return i
-
-    cdef int call_host(self, call, char** bases) except -1:
-        cdef Address address
-        arrays = []
-        for array in call.results + call.arguments:
-            locate(&address, array, self.program)
-            arrays.append(Layout(array).over(bases[address.base] + address.offset))
-        count = len(call.results)
-        try:
-            # Copies, because a traceback could keep an argument alive beyond the call.
-            values = call.function(*[array.copy() for array in arrays[count:]])
-        except np.linalg.LinAlgError as error:
-            raise np.linalg.LinAlgError(located(error, call.source)) from None
-        for array, value in zip(arrays, values if count > 1 else [values]):
-            array[...] = value
-        PyErr_CheckSignals()
-        return 0
+            raise fault_of(origin, job.fault)
+        if job.state == MISMATCHED:
+            raise ValueError("the program is damaged: a loop reads stacks of different lengths")
+        raise MemoryError(located(
+            f"there is no memory to keep more than {job.fault:,} steps of a loop for its gradient",
+            origin.source))
 
 
-cdef void* zeroed(size_t count, size_t size) except NULL:
-    cdef void* memory = PyMem_Calloc(count, size)
-    if not memory:
-        raise MemoryError
-    return memory
-
-
-cdef int raise_pending() except -1:
-    return -1
+cdef int call_host(Job* job, int number) except -1:
+    cdef Executable self = <Executable>job.owner
+    cdef Address address
+    call, arrays = self.linked.origins[number], []
+    for array in call.results + call.arguments:
+        locate(&address, array, self.program)
+        arrays.append(Layout(array).over(job.bases[address.base] + address.offset))
+    count = len(call.results)
+    try:
+        # Copies, because a traceback could keep an argument alive beyond the call.
+        values = call.function(*[array.copy() for array in arrays[count:]])
+    except np.linalg.LinAlgError as error:
+        raise np.linalg.LinAlgError(located(error, call.source)) from None
+    for array, value in zip(arrays, values if count > 1 else [values]):
+        array[...] = value
+    return 0
 
 
 cdef str located(message, source):

@@ -6,7 +6,7 @@ cdef enum:
     BY_PART
     BY_THREAD
 
-# Where an operand's address starts: at one of these, or at an argument after them.
+# Where an operand's address starts: at one of these, or at an argument or a cursor after them.
 cdef enum:
     ARENA
     CONSTANTS
@@ -22,15 +22,20 @@ cdef struct Address:
     Py_ssize_t offset
     Py_ssize_t step
 
-# An instruction, ready to run: `depth` outer loops around one call of the kernel.
+# An instruction, ready to run: `depth` outer loops around one call of the kernel. One without a
+# kernel stands for a step that holds others, which `control` describes.
 cdef struct Code:
     Kernel kernel
-    bint accumulates
-    double steps  # of all its loops together
+    int keeps
     int depth
-    Loop* outer
+    Py_ssize_t work  # roughly, in elements; it paces the looks for Ctrl-C
     Address address[MAX_OPERANDS]
     Block block
+    Loop* outer
+    void* control
+    int number  # in the list of what the codes were made from
 
+cdef void* zeroed(list owner, size_t count, size_t size) except NULL
 cdef int locate(Address* address, array, program) except -1
-cdef int link(Code* code, instruction, program, Py_ssize_t rows, Py_ssize_t tile) except -1
+cdef int link(Code* code, instruction, program, Py_ssize_t rows, Py_ssize_t tile,
+              list owner) except -1

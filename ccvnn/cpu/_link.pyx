@@ -1,6 +1,6 @@
 """Turn an instruction into a struct: merge and order its loops, and pick its kernel."""
 
-from cpython.mem cimport PyMem_Malloc
+from cpython.bytearray cimport PyByteArray_AS_STRING
 from libc.stdlib cimport labs
 from libc.string cimport memcpy, memset
 
@@ -20,12 +20,19 @@ cdef struct Nest:
     Loop loops[MAX_LOOPS]
 
 
+cdef void* zeroed(list owner, size_t count, size_t size) except NULL:
+    """Return memory that lasts as long as `owner` does."""
+    memory = bytearray(count * size)
+    owner.append(memory)
+    return PyByteArray_AS_STRING(memory)
+
+
 cdef int locate(Address* address, array, program) except -1:
     """Say where an array starts, and how that moves from tile to tile."""
     buffer = array.buffer
     address.offset, address.step = array.offset, array.step
     address.moves_by = BY_PART if array.by_part else BY_ROW
-    if buffer.space is Space.ARGUMENT:
+    if buffer.space is Space.ARGUMENT or buffer.space is Space.CURSOR:
         address.base = FIRST_ARGUMENT + buffer.place
         return 0
     address.base = CONSTANTS if buffer.space is Space.CONSTANT else ARENA
@@ -36,11 +43,13 @@ cdef int locate(Address* address, array, program) except -1:
     return 0
 
 
-cdef int link(Code* code, instruction, program, Py_ssize_t rows, Py_ssize_t tile) except -1:
+cdef int link(Code* code, instruction, program, Py_ssize_t rows, Py_ssize_t tile,
+              list owner) except -1:
     """Fill in zeroed `code` for a tile of `rows` rows, where a full one has `tile`."""
     cdef tuple operands = instruction.operands
     cdef Block* block = &code.block
     cdef Nest nest
+    cdef double work
     cdef int k
     block.operands = nest.operands = len(operands)
     for k, array in enumerate(operands):
@@ -49,11 +58,11 @@ cdef int link(Code* code, instruction, program, Py_ssize_t rows, Py_ssize_t tile
         if array.core:
             block.core_extent, block.core_stride[k] = array.core
 
-    nest.depth, code.steps = 0, max(block.core_extent, 1) if instruction.form == "accumulate" else 1
+    nest.depth, work = 0, max(block.core_extent, 1) if instruction.form == "accumulate" else 1
     for i, extent in enumerate(operands[0].shape):
         extent = extent // tile * rows if i == instruction.row else extent
         if extent > 1:
-            code.steps *= extent
+            work *= extent
             memset(&nest.loops[nest.depth], 0, sizeof(Loop))
             nest.loops[nest.depth].extent = extent
             for k in range(nest.operands):
@@ -63,7 +72,7 @@ cdef int link(Code* code, instruction, program, Py_ssize_t rows, Py_ssize_t tile
     choice = library.choose(instruction)
     code.kernel = <Kernel><size_t>choice.kernel
     block.loop, block.loop_data = <UfuncLoop><size_t>choice.loop, <void*><size_t>choice.loop_data
-    code.accumulates = instruction.accumulates
+    code.keeps, code.work = instruction.keeps, <Py_ssize_t>min(work + 20, 1e9)
     if instruction.form == "contract":
         arrange_product(code, &nest)
     else:
@@ -73,9 +82,7 @@ cdef int link(Code* code, instruction, program, Py_ssize_t rows, Py_ssize_t tile
 
     code.depth = nest.depth
     if nest.depth:
-        code.outer = <Loop*>PyMem_Malloc(nest.depth * sizeof(Loop))
-        if not code.outer:
-            raise MemoryError
+        code.outer = <Loop*>zeroed(owner, nest.depth, sizeof(Loop))
         memcpy(code.outer, nest.loops, nest.depth * sizeof(Loop))
     return 0
 

@@ -118,6 +118,7 @@ cdef void run_parts(Task task, void* job, int parts, int threads) noexcept nogil
             if not load(&pool.unfinished, ORDERED):
                 break
         else:
+            task(job, WAITING, 0)
             sched_yield()
     exchange(&pool.busy, 0, ORDERED)
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from operator import attrgetter
 from typing import Any
@@ -12,16 +12,29 @@ from ccvnn.graph.node import Node
 from ccvnn.graph.source import current_source
 
 
-def postorder(outputs: Iterable[Node], since: int = 0) -> list[Node]:
-    """Return what `outputs` depend on, oldest first, leaving out nodes made before `since`."""
-    seen = {node for node in outputs if node.serial >= since}
+def postorder(outputs: Iterable[Node], since: int = 0, cuts: Container[Node] = ()) -> list[Node]:
+    """Return what `outputs` depend on, oldest first, stopping short of `cuts` and of any node that
+    was made before `since`."""
+    seen = {node for node in outputs if node.serial >= since and node not in cuts}
     stack = list(seen)
     while stack:
         for node in stack.pop().inputs:
-            if node not in seen and node.serial >= since:
+            if node not in seen and node.serial >= since and node not in cuts:
                 seen.add(node)
                 stack.append(node)
     return sorted(seen, key=attrgetter("serial"))
+
+
+def substitute(outputs: Sequence[Node], replacements: Mapping[Node, Node]) -> list[Node]:
+    """Return the outputs, with some of the nodes that they depend on replaced by others."""
+    if not replacements:
+        return list(outputs)
+    new = dict(replacements)
+    for node in postorder(outputs, min(x.serial for x in new), replacements):
+        if any(x in new for x in node.inputs):
+            current_source.set(node.source)
+            new[node] = node.on(tuple([new.get(x, x) for x in node.inputs]))
+    return [new.get(node, node) for node in outputs]
 
 
 @dataclass(frozen=True, slots=True)

@@ -33,8 +33,22 @@ from ccvnn.primitives.arithmetic import (
 )
 from ccvnn.primitives.assembly import assemble
 from ccvnn.primitives.base import CORE, Axes, Cotangent, Loops, Primitive, broadcast_shapes
+from ccvnn.primitives.batching import batch, batch_where_needed, inline_batched
 from ccvnn.primitives.contraction import contract
+from ccvnn.primitives.control import (
+    Loop,
+    OpenLoop,
+    Parts,
+    Switch,
+    branch,
+    enclose,
+    is_stack,
+    map_stacks,
+    may_fail,
+    recall,
+)
 from ccvnn.primitives.elementwise import (
+    BOOL,
     Elementwise,
     Slope,
     alias,

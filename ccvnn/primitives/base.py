@@ -46,6 +46,7 @@ class Primitive(Op):
     # Rough cycles per vector of elements, for the cost model.
     cost = 1.0
     commutative = False
+    is_sum = False  # whether its kernel can add to a total that is already in the result
 
     @property
     def kernel(self) -> str:

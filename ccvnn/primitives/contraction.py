@@ -20,6 +20,7 @@ class Contract(Primitive):
 
     form = "contract"
     cost = 0.5
+    is_sum = True
 
     def __call__(self, a: Node, a_labels: Labels, b: Node, b_labels: Labels, out: Labels) -> Node:
         number = {label: i for i, label in enumerate(dict.fromkeys([*out, *a_labels]))}

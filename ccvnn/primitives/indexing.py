@@ -68,6 +68,7 @@ class Scatter(Linear):
         super().__init__(name)
         self.combine = combine
         self.empty = empty
+        self.is_sum = combine is add
 
     @property
     def kernel(self) -> str:

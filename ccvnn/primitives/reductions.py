@@ -53,6 +53,8 @@ class Reduction(Primitive):
 class Sum(Reduction, Linear):
     """The sum, pairwise or blocked."""
 
+    is_sum = True
+
     def start(self, node: Node) -> Any:
         return 0
 

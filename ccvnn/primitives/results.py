@@ -1,12 +1,14 @@
 """Nodes with several results."""
 
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from ccvnn.graph import Graph, Node, Spec
-from ccvnn.primitives.base import Primitive
+from ccvnn.primitives.base import Cotangent, Primitive
+from ccvnn.primitives.elementwise import settle
 
 
 class Multiple(Primitive):
@@ -37,10 +39,20 @@ class Multiple(Primitive):
         """Return the cotangent of each input."""
         raise NotImplementedError
 
+    def pull_masked(
+        self, node: Node, cotangents: Sequence[Cotangent | None], needed: Sequence[bool]
+    ) -> Sequence[Cotangent | None]:
+        """As `pull_all`, for an op that passes masks on, or saves work on what is not needed."""
+        values = self.pull_all(node, [g and settle(g) for g in cotangents])
+        for value in itertools.compress(values, needed):
+            if isinstance(value, str):
+                raise TypeError(value)  # it says why there is no such derivative
+        return [Cotangent(x) if isinstance(x, Node) else None for x in values]
+
     def batch_all(
         self, node: Node, inputs: Sequence[Node], batched: Sequence[bool]
     ) -> Sequence[Node]:
-        """Return the results along a new leading axis."""
+        """Return the results along a new leading axis, which those that do not vary may lack."""
         raise NotImplementedError
 
     def body(self, node: Node) -> Graph | None:

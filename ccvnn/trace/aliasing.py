@@ -12,9 +12,10 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from ccvnn import primitives as p
-from ccvnn.graph import Node, Shape
+from ccvnn.graph import Node, Shape, next_serial
 from ccvnn.primitives.spans import is_concrete, shape_of, within
 from ccvnn.trace.contents import Contents
+from ccvnn.trace.context import begin_operation
 
 # Maps an array, and new contents for a view of it, to the array as it then is.
 Write = Callable[[Node, Node], Node]
@@ -49,9 +50,10 @@ class Memory:
     get a memory, and these *twins* count writes together: one that has missed a write is unusable.
     """
 
-    __slots__ = ("_contents", "_dense", "_lent", "_read_only", "_seen", "_writes")
+    __slots__ = ("_born", "_contents", "_dense", "_lent", "_read_only", "_seen", "_writes")
 
     def __init__(self, node: Node, *, dense: bool = False, read_only: bool = False) -> None:
+        self._born = next_serial()
         self._contents = Contents(node)
         self._dense = dense  # whether the array is surely C-contiguous
         self._read_only = read_only
@@ -73,6 +75,7 @@ class Memory:
         """Return a memory that may or may not be this one."""
         twin = Memory(node, read_only=self._read_only)
         twin._writes, twin._seen, twin._lent = self._writes, self.version, self._lent
+        twin._born = self._born
         return twin
 
     def lend(self, array: Any) -> None:
@@ -96,6 +99,11 @@ class Memory:
             raise ValueError(
                 "a traced function cannot write to its arguments or to parameters, because the "
                 "caller's array would not change. Write to a .copy() and return it"
+            )
+        if self._born < begin_operation().scope:
+            raise ValueError(
+                "a branch or a loop's body cannot write to an array from outside it. Write to a "
+                ".copy() and return that"
             )
         if any(ref() is not None for ref in self._lent):
             raise ValueError(

@@ -28,6 +28,7 @@ class Trace:
         self.draws: list[Draw] = []
         self.watched: dict[int, Any] = {}
         self.refuses_draws: str | None = None  # the reason, while there is one
+        self.scope = 0  # the serial number at which the innermost branch or loop body began
         self.operations = 0
 
     def watch(self, value: Any) -> None:
@@ -54,7 +55,7 @@ def begin_operation() -> Trace:
     if trace.operations > MAX_OPERATIONS:
         raise ValueError(
             f"the trace has passed {MAX_OPERATIONS:,} operations. A Python loop is unrolled: "
-            "use whole-array operations or vmap, or compile the loop's body and call it in the loop"
+            "use whole-array operations, vmap or scan"
         )
     current_source.set(calling_line())
     return trace

@@ -15,7 +15,8 @@ from ccvnn.graph import Node, postorder
 # What to say when a value is needed and is not known.
 BRANCH = (
     "Python's `if`, `while`, `and`, `or`, `min` and `max` need a value, but {}. Use np.where, "
-    "np.minimum or np.maximum, or make the argument static with static_argnums"
+    "np.minimum, np.maximum, ccvnn.cond or ccvnn.while_loop, or make the argument "
+    "static with static_argnums"
 )
 INDEX = (
     "a size, a slice bound or a Python index needs a value, but {}. Make the argument static with "

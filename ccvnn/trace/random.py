@@ -50,6 +50,11 @@ class TracedGenerator:
         trace = begin_operation()
         if trace.refuses_draws:
             raise TypeError(trace.refuses_draws)
+        if trace.scope:
+            raise TypeError(
+                "a generator cannot be drawn from in a branch or a loop, because its draws are "
+                "made before the call. Draw outside, and give scan the numbers for each step as xs"
+            )
         if _is_traced(args, kwargs) or kwargs.get("out") is not None:
             raise TypeError(
                 f"Generator.{method} cannot take traced values or `out`, since draws are made "

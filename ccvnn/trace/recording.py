@@ -53,7 +53,7 @@ def record(
         return first
     # What a function captures is only known after a trace, so it takes a second to see it move.
     second, _ = _record_without_draws(function, structure, arguments, found)
-    if not _are_alike(first.graph, second.graph):
+    if _outline(first.graph) != _outline(second.graph):
         raise TypeError(
             "the function changes a value that it captured and also uses, but a compiled function "
             "would not change it again. Take the value as an argument, and return the new one"
@@ -77,15 +77,15 @@ def _record_without_draws(
     return recording, captures
 
 
-def _are_alike(a: Graph, b: Graph) -> bool:
-    """Say whether two traces left the same ops on the same constants."""
-
-    def outline(node: Node) -> tuple[Any, ...]:
-        has_identity = node.op in (p.placeholder, p.alias) or isinstance(node.op, p.Multiple)
-        return node.op, node.spec, None if has_identity else node.params
-
-    first, second = ([outline(node) for node in postorder(each.outputs)] for each in (a, b))
-    return first == second
+def _outline(value: Any) -> Any:
+    """Return what two traces have in common if they left the same ops on the same constants."""
+    if not isinstance(value, Graph):
+        return value
+    unique = p.placeholder, p.alias, p.recall
+    return [
+        (node.op, node.spec, node.op in unique or list(map(_outline, node.params)))
+        for node in postorder(value.outputs)
+    ]
 
 
 def _record_once(

@@ -1,14 +1,41 @@
 """Both modes of differentiation, on graphs. The rules are the primitives' own."""
 
+import itertools
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 from ccvnn import primitives as p
 from ccvnn.compiler import simplify
-from ccvnn.graph import Node, current_source, next_serial, postorder
+from ccvnn.graph import Graph, Node, current_source, next_serial, postorder
 from ccvnn.primitives import Cotangent
 from ccvnn.primitives.spans import disjoint_layers, is_concrete
+
+Maybe = Sequence[Node | None]  # None stands for zero
+Masked = Sequence[Cotangent | None]
+
+
+def dense(x: Node | None, like: Node) -> Node:
+    """Return a derivative as an array, even if it is zero."""
+    return x or p.full(like.shape, 0, like)
+
+
+def spelled_out(cotangent: Cotangent | None, like: Node) -> tuple[Node, Node]:
+    """Return a cotangent as plain numbers and a mask, even if nothing or everything flows."""
+    if cotangent is None:
+        return dense(None, like), p.constant(False)
+    return p.settle(cotangent), cotangent.mask or p.constant(True)
+
+
+def dependents(inputs: Collection[Node], outputs: Sequence[Node], since: int = 0) -> list[Node]:
+    """Return the nodes through which a derivative can pass from inputs to outputs, in order."""
+    found, depends = [], set(inputs)
+    for node in postorder(outputs, since):
+        is_flat = isinstance(node.op, p.Elementwise) and node.op.partials is None
+        if node.dtype.kind in "fV" and not is_flat and not depends.isdisjoint(node.inputs):
+            depends.add(node)
+            found.append(node)
+    return found
 
 
 class Section:
@@ -23,20 +50,33 @@ class Section:
         self.outputs: list[Node] = []
         self._since = next_serial()
         self._nodes: list[Node] = []  # those that depend on the inputs, in order
-        self._depends: set[Node] = set()
+        self._depends = set(self.inputs)
+
+    @classmethod
+    def over(cls, graph: Graph, inputs: Sequence[Node], varying: Sequence[object]) -> "Section":
+        """Return a graph, repeated on some inputs, as a function of those marked as varying."""
+        section = cls(inputs)
+        section._depends = set(itertools.compress(section.inputs, varying))
+        section.close(graph(*section.inputs))
+        return section
 
     def close(self, outputs: Sequence[Node]) -> None:
         """Name the outputs. Equal subgraphs merge first, so that each is differentiated once."""
         self.outputs = simplify(outputs, self._since)
-        self._depends = depends = set(self.inputs)
-        for node in postorder(self.outputs, self._since):
-            is_flat = isinstance(node.op, p.Elementwise) and node.op.partials is None
-            if node.dtype.kind in "fV" and not is_flat and not depends.isdisjoint(node.inputs):
-                depends.add(node)
-                self._nodes.append(node)
+        self._nodes = dependents(self._depends, self.outputs, self._since)
+        self._depends.update(self._nodes)
 
-    def push(self, tangents: Sequence[Node | None]) -> list[Node]:
-        """Return the outputs' tangents, given the inputs'. None stands for zero."""
+    def push(self, tangents: Maybe) -> list[Node]:
+        """Return the outputs' tangents, given the inputs'."""
+        return list(map(dense, self.push_some(tangents), self.outputs))
+
+    def pull(self, cotangents: Maybe) -> list[Node]:
+        """Return the inputs' cotangents, given the outputs'."""
+        pulled = self.pull_masked([Cotangent(g) if g else None for g in cotangents])
+        return [dense(g and p.settle(g), x) for g, x in zip(pulled, self.inputs, strict=True)]
+
+    def push_some(self, tangents: Maybe) -> Maybe:
+        """As `push`, but leave zeros as None."""
         known: dict[Node, Any] = dict(zip(self.inputs, tangents, strict=True))
         for node in self._nodes:
             incoming = [known.get(x) for x in node.inputs]
@@ -51,12 +91,12 @@ class Section:
                 known[node.inputs[0]][node.params[0]] if is_result else node.op.push(node, incoming)
             )
             known[node] = tangent and p.broadcast(tangent, node.shape)
-        return [known.get(x) or p.full(x.shape, 0, x) for x in self.outputs]
+        return [known.get(x) for x in self.outputs]
 
-    def pull(self, cotangents: Sequence[Node | None]) -> list[Node]:
-        """Return the inputs' cotangents, given the outputs'. None stands for zero."""
+    def pull_masked(self, cotangents: Masked) -> Masked:
+        """As `pull`, but with masks, and None where nothing flows."""
         known: dict[Node, Cotangent] = {}
-        of_results: dict[Node, list[Node | None]] = {}
+        of_results: dict[Node, list[Cotangent | None]] = {}
         of_crops: dict[Node, list[tuple[Node, Cotangent]]] = defaultdict(list)
 
         def receive(node: Node, cotangent: Cotangent | None) -> None:
@@ -64,8 +104,9 @@ class Section:
                 cotangent = p.unbroadcast(cotangent, node.shape)
                 known[node] = _add(known[node], cotangent) if node in known else cotangent
 
-        for node, value in zip(self.outputs, cotangents, strict=True):
-            receive(node, None if value is None else Cotangent(value))
+        for node, given in zip(self.outputs, cotangents, strict=True):
+            if node in self._depends:
+                receive(node, given)
         for node in reversed(self._nodes):
             current_source.set(node.source)
             for cotangent in _from_crops(node, of_crops.pop(node, [])):
@@ -73,16 +114,14 @@ class Section:
             if node.op is p.crop and node in known:
                 of_crops[node.inputs[0]].append((node, known.pop(node)))
             elif node in of_results:
-                values = node.op.pull_all(node, of_results.pop(node))
-                for x, value in zip(node.inputs, values, strict=True):
-                    if x in self._depends and isinstance(value, str):
-                        raise TypeError(value)  # it says why there is no such derivative
-                    if x in self._depends and value is not None:
-                        receive(x, Cotangent(value))
+                needed = [x in self._depends for x in node.inputs]
+                pulled = node.op.pull_masked(node, of_results.pop(node), needed)
+                for x, each in itertools.compress(zip(node.inputs, pulled, strict=True), needed):
+                    receive(x, each)
             elif node.op is p.result and node in known:
                 (whole,) = node.inputs
                 slots = of_results.setdefault(whole, [None] * len(whole.op.specs(whole)))
-                slots[node.params[0]] = p.settle(known.pop(node))
+                slots[node.params[0]] = known.pop(node)
             elif node in known:
                 cotangent = known.pop(node)
                 for i, x in enumerate(node.inputs):
@@ -91,7 +130,7 @@ class Section:
         for node in self.inputs:
             for cotangent in _from_crops(node, of_crops.pop(node, [])):
                 receive(node, cotangent)
-        return [p.settle(known[x]) if x in known else p.full(x.shape, 0, x) for x in self.inputs]
+        return [known.get(x) for x in self.inputs]
 
 
 def _from_crops(x: Node, crops: list[tuple[Node, Cotangent]]) -> Iterator[Cotangent]:
@@ -116,6 +155,9 @@ def _from_crops(x: Node, crops: list[tuple[Node, Cotangent]]) -> Iterator[Cotang
 
 
 def _add(a: Cotangent, b: Cotangent) -> Cotangent:
+    if p.is_stack(a.value):
+        either = a.mask and b.mask and p.map_stacks(p.logical_or, a.mask, b.mask)
+        return Cotangent(p.map_stacks(p.plus, a.value, b.value), either, zeroed=True)
     if a.mask is b.mask:
         return Cotangent(a.value + b.value, a.mask, a.zeroed and b.zeroed)
     mask = None if a.mask is None or b.mask is None else a.mask | b.mask

@@ -1,43 +1,16 @@
 """Mapping a function over an axis, by giving every op in its graph that axis."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 from numpy.lib.array_utils import normalize_axis_index
 
 from ccvnn import primitives as p
-from ccvnn.graph import Node, Spec, current_source, postorder
+from ccvnn.graph import Node, Spec
 from ccvnn.trace import argument, begin_operation, lift, node_of, wrap
 from ccvnn.trace.tree import flatten, match, unflatten
 from ccvnn.transforms.compiled import Transformed, check_callable, transformed
-
-
-def batch_where_needed(outputs: Sequence[Node], stacks: Mapping[Node, Node]) -> list[Node | None]:
-    """Return the outputs along a new first axis, given a stack of values for some placeholders.
-
-    An output that is the same for the whole stack comes back as None.
-    """
-    new: dict[Node, Any] = dict(stacks)
-    for node in postorder(outputs, min((x.serial for x in stacks), default=0)):
-        batched = [x in new for x in node.inputs]
-        if not any(batched):
-            continue
-        current_source.set(node.source)
-        inputs = [new.get(x, x) for x in node.inputs]
-        if node.op is p.result:
-            new[node] = new[node.inputs[0]][node.params[0]]
-        elif isinstance(node.op, p.Multiple):
-            new[node] = node.op.batch_all(node, inputs, batched)
-        else:
-            new[node] = node.op.batch(node, inputs, batched)
-    return [new.get(x) for x in outputs]
-
-
-def batch(outputs: Sequence[Node], stacks: Mapping[Node, Node], size: int) -> list[Node]:
-    """As `batch_where_needed`, but give every output the axis."""
-    pairs = zip(outputs, batch_where_needed(outputs, stacks), strict=True)
-    return [stack or p.broadcast(x, (size, *x.shape)) for x, stack in pairs]
 
 
 @dataclass(frozen=True)
@@ -71,7 +44,7 @@ class Vmap:
             raise ValueError(f"vmap needs mapped axes of one size, but has {found}")
 
         args, kwargs = unflatten(structure, leaves)
-        refusal, writes = trace.refuses_draws, dict(trace.writes)
+        refusal = trace.refuses_draws
         trace.refuses_draws = (
             "a draw under vmap would give every example the same numbers. Draw for the whole "
             "batch outside, and map over the result"
@@ -80,11 +53,10 @@ class Vmap:
             result = self.function(*args, **kwargs)
         finally:
             trace.refuses_draws = refusal
-        written = [
-            node for variable, node in trace.writes.items() if writes.get(variable) is not node
-        ]
-        if any(batch_where_needed(written, stacks)):
+        written = p.batch_where_needed(list(trace.writes.values()), stacks)
+        if any(x.ndim > old.ndim for x, old in zip(written, trace.writes.values(), strict=True)):
             raise TypeError("a function under vmap cannot update a model's state for each example")
+        trace.writes.update(zip(trace.writes, written, strict=True))
         return self._stacked(result, stacks, *sizes)
 
     def _stacked(self, result: Any, stacks: dict[Node, Node], size: int) -> Any:
@@ -92,13 +64,15 @@ class Vmap:
         leaves, structure = flatten(result)
         nodes = [lift(leaf).node for leaf in leaves]
         axes = match(result, self.out_axes, "out_axes", prefix=True)
-        for i, stack in enumerate(batch_where_needed(nodes, stacks)):
+        for i, stack in enumerate(p.batch_where_needed(nodes, stacks)):
             path, axis = axes[i]
             if axis is not None:
-                stack = stack or p.broadcast(nodes[i], (size, *nodes[i].shape))
+                stack = p.broadcast(stack, (size, *nodes[i].shape))
                 leaves[i] = wrap(p.move_axis(stack, 0, _checked(axis, stack.ndim, path, stack)))
-            elif stack is not None:
+            elif stack.ndim > nodes[i].ndim:
                 raise ValueError(f"{path} is None, but that result differs between the examples")
+            elif stack is not nodes[i]:
+                leaves[i] = wrap(stack)
         return unflatten(structure, leaves)
 
 

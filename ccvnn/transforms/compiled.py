@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 from ccvnn.compiler import Program, compile_graph
 from ccvnn.compiler.layout import dense_strides
+from ccvnn.compiler.report import describe
 from ccvnn.cpu import Executable, threads
 from ccvnn.graph import Graph
 from ccvnn.trace import NeedsValueError, Recording, active_trace, record
@@ -31,7 +32,7 @@ class Jitted(Dispatcher):
 
     def explain(self, *args: Any, **kwargs: Any) -> str:
         """Describe the program for these arguments: its regions, their kernels, and its memory."""
-        return str(self.program(*args, **kwargs))
+        return describe(self.program(*args, **kwargs))
 
     def program(self, *args: Any, **kwargs: Any) -> Program:
         """Return the compiled program for these arguments, without running it."""

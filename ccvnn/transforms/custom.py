@@ -12,12 +12,11 @@ import numpy as np
 
 from ccvnn import primitives as p
 from ccvnn.foreign import to_numpy
-from ccvnn.graph import Graph, Node, Spec, current_source, next_serial, postorder
+from ccvnn.graph import Graph, Node, Spec, next_serial
 from ccvnn.primitives.views import with_batch
 from ccvnn.trace import Symbol, active_trace, argument, begin_operation, lift, node_of, wrap
 from ccvnn.trace.tree import flatten, map_leaves, match, unflatten
-from ccvnn.transforms.autodiff import Section
-from ccvnn.transforms.batching import batch
+from ccvnn.transforms.autodiff import Maybe, Section
 from ccvnn.transforms.compiled import check_callable
 
 
@@ -41,7 +40,6 @@ def stop_gradient(x: Any) -> Any:
     return map_leaves(stopped, x)
 
 
-Maybe = Sequence[Node | None]
 MAX_ORDER = 4  # of derivatives through rules that call their own function
 
 _entered: ContextVar[tuple["custom_vjp", ...]] = ContextVar("entered", default=())
@@ -55,8 +53,8 @@ class CustomCall(p.Multiple):
     """A subgraph with a derivative of the user's.
 
     The params are three graphs and a count. The first two graphs take the node's inputs: one gives
-    the results, and one the results and then the residuals. The third takes the inputs, the
-    residuals and the results' cotangents, and gives a cotangent for the first `count` inputs.
+    the results, and one the results and then the residuals. The third takes the residuals,
+    the results' cotangents and the inputs, and gives a cotangent for the first `count` inputs.
     The others are values that the functions captured.
     """
 
@@ -74,7 +72,7 @@ class CustomCall(p.Multiple):
         residuals = forward(*node.inputs)[len(primal.outputs) :]
         pairs = zip(cotangents, primal.outputs, strict=True)
         given = [g or p.full(x.shape, 0, x) for g, x in pairs]
-        gradients = backward(*node.inputs, *residuals, *given)
+        gradients = backward(*residuals, *given, *node.inputs)
         return [*gradients, *[_CAPTURED] * (len(node.inputs) - count)]
 
     def push_all(self, node: Node, tangents: Maybe) -> Maybe:
@@ -96,7 +94,7 @@ class CustomCall(p.Multiple):
 
         def along_batch(graph: Graph) -> Graph:
             stacks = [p.placeholder(Spec((size, *x.shape), x.dtype)) for x in graph.inputs]
-            outputs = batch(graph.outputs, dict(zip(graph.inputs, stacks, strict=True)), size)
+            outputs = p.batch(graph.outputs, dict(zip(graph.inputs, stacks, strict=True)), size)
             return Graph(tuple(stacks), tuple(outputs))
 
         return self.results(inputs, *map(along_batch, graphs), count)
@@ -206,9 +204,9 @@ class custom_vjp:
             )
         gradients = _shaped_like(primals, tuple(returned), "the backward rule's result")
 
-        signatures = inputs, inputs, [*inputs, *saved, *cotangents]
+        signatures = inputs, inputs, [*saved, *cotangents, *inputs]
         results = outputs, [*again, *residuals], gradients
-        graphs, captured = _closed(signatures, results, since)
+        graphs, captured = p.enclose(signatures, results, since)
         nodes = custom_call.results([*operands, *captured], *graphs, len(operands))
         return unflatten(flatten(value)[1], list(map(wrap, nodes)))
 
@@ -234,30 +232,6 @@ def _shaped_like(tree: Any, other: Any, name: str) -> list[Node]:
         if nodes[-1].shape != like.shape:
             raise ValueError(f"{path} has shape {nodes[-1].shape}, but should have {like.shape}")
     return nodes
-
-
-def _closed(
-    signatures: Sequence[list[Node]], results: Sequence[list[Node]], since: int
-) -> tuple[list[Graph], list[Node]]:
-    """Return graphs, and the outside values that they use: inputs after the shared first ones."""
-    everything = [node for outputs in results for node in outputs]
-    own = {node for inputs in signatures for node in inputs}
-    nodes = postorder(everything, since)
-    used = [*everything, *(x for node in nodes for x in node.inputs)]
-    # A variable or a draw that is first met inside is a new placeholder, but belongs outside.
-    outside = (x for x in used if x.serial < since or (x.op is p.placeholder and x not in own))
-    captured = list(dict.fromkeys(outside))
-    new = {x: p.placeholder(x.spec) for x in captured}
-    for node in nodes:
-        if node not in new:
-            current_source.set(node.source)
-            new[node] = node if node in own else node.on(tuple(new[x] for x in node.inputs))
-    shared, extra = len(signatures[0]), [new[x] for x in captured]
-    graphs = [
-        Graph((*inputs[:shared], *extra, *inputs[shared:]), tuple(new[x] for x in outputs))
-        for inputs, outputs in zip(signatures, results, strict=True)
-    ]
-    return graphs, captured
 
 
 def _without_derivative(value: Any) -> Any:

@@ -9,7 +9,6 @@ import numpy as np
 
 from ccvnn import primitives as p
 from ccvnn.graph import Node, postorder
-from ccvnn.transforms.batching import batch
 from ccvnn.transforms.compiled import Transformed, transformed
 from ccvnn.transforms.custom import custom_call
 from ccvnn.transforms.derivatives import Derivative
@@ -61,7 +60,7 @@ def _each_direction(
     units = p.cast(p.equal(p.reshape(places, (x.size, 1)), places), x.dtype)
     direction = p.placeholder(x.spec)
     results = linear([direction if j == i else None for j in range(len(nodes))])
-    return batch(results, {direction: p.reshape(units, (x.size, *x.shape))}, x.size)
+    return p.batch(results, {direction: p.reshape(units, (x.size, *x.shape))}, x.size)
 
 
 def jacobian(

@@ -6,8 +6,9 @@ from typing import Any
 from ccvnn.exchange.bundles import fields
 from ccvnn.exchange.bundles.operations import operation
 from ccvnn.graph import Graph, Node, Spec
+from ccvnn.primitives import enclose
 from ccvnn.trace.checks import require
-from ccvnn.transforms.custom import _closed, custom_call, last_order
+from ccvnn.transforms.custom import custom_call, last_order
 
 GRAPH: Any = object()  # the kind of an attribute that is a graph
 
@@ -28,11 +29,11 @@ def _custom_vjp(
     require(
         _specs(primal.inputs) == _specs(forward.inputs) == given
         and _specs(again) == results
-        and _specs(backward.inputs) == given + _specs(residuals) + results
+        and _specs(backward.inputs) == _specs(residuals) + results + given
         and _specs(backward.outputs) == given[:count]
         and count <= len(given),
         "its graphs do not fit each other and its inputs",
     )
     graphs = primal, forward, backward
-    closed, weights = _closed([[*x.inputs] for x in graphs], [[*x.outputs] for x in graphs], 0)
+    closed, weights = enclose([[*x.inputs] for x in graphs], [[*x.outputs] for x in graphs], 0)
     return custom_call.results([*inputs, *weights], *closed, count)

@@ -10,7 +10,7 @@ import onnx
 from onnx import helper, numpy_helper
 
 from ccvnn import primitives as p
-from ccvnn.compiler.algebra import finalize
+from ccvnn.compiler.control import finalize
 from ccvnn.exchange.onnx.translations import Writer
 from ccvnn.exchange.tracing import Traced, trace_on_specs
 from ccvnn.graph import Dim, Node

@@ -1,0 +1,206 @@
+"""Simplifying branches and loops: merge those that repeat each other, and drop what is not used."""
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Sequence
+
+from ccvnn import primitives as p
+from ccvnn.compiler.algebra import expanded, last_rules
+from ccvnn.graph import Graph, Node, current_source, next_serial, postorder, substitute
+from ccvnn.primitives import OpenLoop
+
+MOST_TERMS = 16  # that one sum over the steps is split into; each takes an array
+
+Results = dict[int, Node]  # some of a node's results, by their numbers
+
+
+def finalize(graph: Graph) -> Graph:
+    """Simplify a graph that is about to be compiled, and all the graphs within it."""
+    return Graph(graph.inputs, tuple(_settled(expanded(graph), 0)))
+
+
+def _settled(outputs: Sequence[Node], since: int) -> list[Node]:
+    outputs = _merged(outputs, since)
+    nodes = postorder(outputs, since)
+    return last_rules(_pruned(outputs, nodes), since) if any(map(_is_control, nodes)) else outputs
+
+
+def _is_control(node: Node) -> bool:
+    return isinstance(node.op, p.Loop | p.Switch)
+
+
+# A derivative's loop does all that the function's own loop does, and a derivative's branch repeats
+# the function's. Merging them is what merging equal nodes is for other ops.
+
+
+def _merged(outputs: Sequence[Node], since: int) -> list[Node]:
+    while True:
+        outputs = last_rules(outputs, since)
+        nodes = postorder(outputs, since)
+        alike: dict[Hashable, list[Node]] = defaultdict(list)
+        for node in filter(_is_control, nodes):
+            is_loop = isinstance(node.op, p.Loop)
+            alike[(*node.inputs[:1], *(node.params[1:3] if is_loop else ()))].append(node)
+        pairs = (
+            (a, b)
+            for group in alike.values()
+            for i, b in enumerate(group)
+            for a in group[max(0, i - 4) : i]
+        )
+        for a, b in pairs:
+            if a not in postorder([b], a.serial) and (both := _joined(a, b)):
+                results = [x for x in nodes if x.op is p.result and x.inputs[0] in both]
+                outputs = substitute(outputs, {x: both[x.inputs[0]][x.params[0]] for x in results})
+                break
+        else:
+            return outputs
+
+
+def _joined(a: Node, b: Node) -> dict[Node, list[Node]] | None:
+    """Return the results of two nodes as those of one, if that saves work."""
+    current_source.set(b.source)
+    if isinstance(a.op, p.Loop):
+        return _within(a, b) or _within(b, a)
+    if len(a.params) != len(b.params):
+        return None
+    since = next_serial()
+    pairs = zip(a.params, b.params, strict=True)
+    results = p.branch(a.inputs[0], [f(*a.inputs[1:]) + g(*b.inputs[1:]) for f, g in pairs], since)
+    count = len(a.op.specs(a))
+    return {a: results[:count], b: results[count:]}
+
+
+def _within(part: Node, whole: Node) -> dict[Node, list[Node]] | None:
+    """Have a loop give the results of another, if it already carries all that the other does."""
+    first, sequences, fixed = part.op.inputs_of(part, part.inputs)
+    theirs = whole.op.inputs_of(whole, whole.inputs)
+    count = len(first)
+    if first != theirs.carried[:count] or sequences != theirs.stepped[: len(sequences)]:
+        return None
+    if part.params[1] is None and bool(sequences) != bool(theirs.stepped):
+        return None
+    loop = whole.op.open(whole)
+    ours = part.params[0](*loop.old[:count], *loop.slices[: len(sequences)], *fixed)
+    merged = _merged([*ours, *loop.outputs], loop.since)
+    new, stepped, summed = part.op.results_of(part, merged[: len(ours)])
+    loop.new, loop.stepped, loop.summed = whole.op.results_of(whole, merged[len(ours) :])
+    if new != loop.new[:count]:
+        return None
+    i, j = len(loop.stepped), len(loop.summed)
+    loop.stepped += stepped
+    loop.summed += summed
+    last, stacked, sums = loop.close()
+    return {whole: [*last, *stacked[:i], *sums[:j]], part: [*last[:count], *stacked[i:], *sums[j:]]}
+
+
+def _pruned(outputs: Sequence[Node], nodes: list[Node]) -> list[Node]:
+    """Rebuild each branch and loop for the results that are used, from the last to the first."""
+    live, used = set(outputs), defaultdict[Node, list[int]](list)
+    rebuilt: dict[Node, tuple[Graph, list[Node]]] = {}
+    for node in reversed(nodes):
+        if node in live and _is_control(node):
+            current_source.set(node.source)
+            since = next_serial()
+            rebuild = _loop_for if isinstance(node.op, p.Loop) else _switch_for
+            results = rebuild(node, used[node])
+            inputs = list(dict.fromkeys(node.inputs))
+            (graph,), others = p.enclose([inputs], [[results[i] for i in used[node]]], since)
+            reached = set(postorder(graph.outputs))
+            rebuilt[node] = graph, [*inputs, *others]
+            live.update(
+                x for x, y in zip(rebuilt[node][1], graph.inputs, strict=True) if y in reached
+            )
+        elif node in live:
+            live.update(node.inputs)
+            if node.op is p.result:
+                used[node.inputs[0]].append(node.params[0])
+
+    new: dict[Node, Node] = {}
+    given: dict[Node, Results] = {}
+    for node in filter(live.__contains__, nodes):
+        current_source.set(node.source)
+        if node in rebuilt:
+            graph, inputs = rebuilt[node]
+            given[node] = dict(
+                zip(used[node], graph(*[new.get(x, x) for x in inputs]), strict=True)
+            )
+        elif node.op is p.result and node.inputs[0] in given:
+            new[node] = given[node.inputs[0]][node.params[0]]
+        elif node.op is not p.placeholder:
+            new[node] = node.on(tuple([new.get(x, x) for x in node.inputs]))
+    return [new.get(x, x) for x in outputs]
+
+
+def _switch_for(node: Node, used: list[int]) -> Results:
+    since, branches = next_serial(), []
+    for graph in node.params:
+        start = next_serial()
+        outputs = graph(*node.inputs[1:])
+        branches.append(_settled([outputs[i] for i in used], start))
+    return dict(zip(used, p.branch(node.inputs[0], branches, since), strict=True))
+
+
+def _loop_for(node: Node, used: list[int]) -> Results:
+    full = node.op.open(node)
+    carried, stepped, summed = node.op.results_of(node, range(len(full.outputs)))
+    wanted = _with_their_state(full, {*used, *[0] * full.is_while})
+    outputs = dict(
+        zip(wanted, _settled([full.outputs[i] for i in wanted], full.since), strict=True)
+    )
+
+    # What a step hands on unchanged need not be carried.
+    fixed = [i for i in carried[full.is_while :] if outputs.get(i) is full.old[i]]
+    unchanged = {full.old[i]: full.first[i] for i in fixed}
+    outputs = dict(zip(outputs, substitute(list(outputs.values()), unchanged), strict=True))
+    carried = [i for i in carried if i in outputs and i not in fixed]
+
+    reached = set(postorder(outputs.values(), full.since))
+    read = [i for i, x in enumerate(full.slices) if x in reached or (i, full.length) == (0, None)]
+    loop = OpenLoop(full.length, full.reverse, since=full.since)
+    loop.first, loop.old = [full.first[i] for i in carried], [full.old[i] for i in carried]
+    loop.new = [outputs[i] for i in carried]
+    loop.sequences, loop.slices = [full.sequences[i] for i in read], [full.slices[i] for i in read]
+    loop.stepped = list(dict.fromkeys(outputs[i] for i in stepped if i in outputs))
+    totals = {i: _split_sum(outputs[i], loop) for i in summed if i in outputs}
+
+    last, stacked, sums = loop.close(hoist=True)
+    return {
+        **{i: full.first[i] for i in fixed},
+        **dict(zip(carried, last, strict=True)),
+        **{i: stacked[loop.stepped.index(outputs[i])] for i in stepped if i in outputs},
+        **{i: total(sums) for i, total in totals.items()},
+    }
+
+
+def _with_their_state(loop: OpenLoop, wanted: set[int]) -> list[int]:
+    """Return the numbers of some results, and of all the carried values that those depend on."""
+    outputs, number = loop.outputs, {x: i for i, x in enumerate(loop.old)}
+    seen: set[Node] = set()
+    fresh = wanted
+    while fresh:
+        nodes = postorder([outputs[i] for i in fresh], loop.since, seen)
+        seen.update(nodes)
+        fresh = {number[x] for x in nodes if x in number} - wanted
+        wanted = wanted | fresh
+    return sorted(wanted)
+
+
+def _split_sum(x: Node, loop: OpenLoop) -> Callable[[list[Node]], Node]:
+    """Have a loop sum `x`, and return the function that makes that total of the loop's sums.
+
+    Each product or sum among its terms gets a total of its own, which its kernel adds to directly.
+    """
+    linear = (p.plus, p.minus, p.negative, p.reshape, p.transpose)
+    terms, glue, left = [], 0, [x]
+    while left:
+        node = left.pop()
+        is_full = all(each.size == node.size for each in node.inputs)
+        if node.op in linear and is_full and node.serial > loop.since and glue < 4 * MOST_TERMS:
+            glue += 1
+            left += node.inputs
+        else:
+            terms.append(node)
+    if len(terms) > MOST_TERMS or not any(term.op.is_sum for term in terms):
+        terms = [x]
+    start = len(loop.summed)
+    loop.summed += (terms := list(dict.fromkeys(terms)))
+    return lambda sums: substitute([x], dict(zip(terms, sums[start:], strict=False)))[0]

@@ -1,0 +1,64 @@
+"""Describing a program to its user."""
+
+import itertools
+from collections import Counter
+from collections.abc import Iterable, Iterator
+
+from ccvnn.compiler.program import (
+    Branch,
+    HostCall,
+    Instruction,
+    Program,
+    Repeat,
+    Step,
+    inner,
+)
+
+
+def describe(program: Program) -> str:
+    """Return the program's steps, with their kernels, and its memory."""
+    memory = (
+        f"memory: {program.arena_bytes:,} bytes of arena, {program.scratch_bytes:,} of scratch "
+        f"per thread, {program.constant_bytes:,} of constants"
+    )
+    if program.stacks:
+        memory += f", and {program.stacks} stacks that grow with the steps of a loop"
+    return "\n".join([*_lines(program.steps), memory])
+
+
+def title(step: Step) -> str:
+    """Return a step in a few words."""
+    if isinstance(step, HostCall):
+        return f"call to NumPy: {step.name}"
+    if isinstance(step, Branch):
+        return f"one of {len(step.bodies)} branches"
+    if isinstance(step, Repeat):
+        return "loop of unknown length" if step.length is None else f"loop of {step.length:,} steps"
+    if step.rows == 1:
+        return "region, untiled"
+    words = f"region of {step.rows:,} rows, in tiles of {step.tile:,}"
+    words += ", rows in the vector lanes" * step.rows_in_lanes
+    return words + f", in {step.parts} parts" * (step.parts > 1)
+
+
+def kernel_name(instruction: Instruction) -> str:
+    """Return what an instruction's kernel is called in reports."""
+    form, kernel = instruction.form, instruction.kernel
+    return kernel if form in ("map", kernel) else f"{form} {kernel}"
+
+
+def _lines(items: Iterable[Step | Instruction]) -> Iterator[str]:
+    for kind, group in itertools.groupby(items, type):
+        if kind is Instruction:
+            kernels = Counter(kernel_name(x) for x in group if isinstance(x, Instruction))
+            yield ", ".join(f"{name} x{n}" if n > 1 else name for name, n in kernels.items())
+            continue
+        for step in group:
+            assert not isinstance(step, Instruction)
+            yield title(step) + ":" * (not isinstance(step, HostCall))
+            if isinstance(step, Branch):
+                for i, body in enumerate(step.bodies):
+                    yield f"  {i}:"
+                    yield from (f"    {line}" for line in _lines(body))
+            elif not isinstance(step, HostCall):
+                yield from (f"  {line}" for line in _lines(inner(step)))

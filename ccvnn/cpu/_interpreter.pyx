@@ -1,0 +1,267 @@
+"""Runs routines: tile by tile and step by step, without the GIL.
+
+Each function that runs something returns whether the job has stopped.
+"""
+
+import os
+
+from cpython.exc cimport PyErr_CheckSignals
+from cpython.ref cimport Py_INCREF
+from libc.stdint cimport int64_t
+from libc.stdlib cimport realloc
+from libc.string cimport memcpy
+
+from ccvnn.cpu._abi cimport MAX_OPERANDS
+from ccvnn.cpu._link cimport BY_PART, BY_ROW, BY_THREAD, Address, Code, Loop
+from ccvnn.cpu._pool cimport WAITING, now, run_parts
+from ccvnn.cpu._routines cimport BRANCH, REPEAT, TILES, Control, Cursor
+
+cdef extern from * nogil:
+    enum:
+        ORDERED "__ATOMIC_SEQ_CST"
+    int load "__atomic_load_n"(int* p, int order)
+    bint replace "__sync_bool_compare_and_swap"(int* p, int old, int new)
+
+cdef double SECONDS_BETWEEN_POLLS = 0.05
+cdef double MEMORY_BYTES = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+
+cdef enum:
+    WORK_BETWEEN_CLOCKS = 250_000
+
+# Where one thread has got to.
+cdef struct Place:
+    Job* job
+    char** bases
+    Py_ssize_t position[3]
+    bint fresh[3]  # whether a result holds nothing yet, by what its instruction keeps
+    Py_ssize_t work
+    double* seconds
+
+cdef struct Fork:
+    Job* job
+    const Control* region
+
+
+cdef void interpret(Job* job, const Routine* routine) noexcept nogil:
+    cdef Place place
+    job.state, job.work, job.next_poll = RUNNING, 0, 0
+    begin(&place, job, 0, 0)
+    run(&place, routine)
+
+
+cdef inline void begin(Place* place, Job* job, int part, int thread) noexcept nogil:
+    place.job, place.bases, place.work = job, job.bases, 0 if thread else job.work
+    place.position[BY_ROW], place.position[BY_PART], place.position[BY_THREAD] = 0, part, thread
+    place.fresh[0], place.fresh[1], place.fresh[2] = True, True, False
+    place.seconds = job.seconds + thread * job.codes if job.seconds else NULL
+
+
+cdef inline char* resolve(const Place* place, const Address* address) noexcept nogil:
+    return (place.bases[address.base] + address.offset
+            + address.step * place.position[address.moves_by])
+
+
+cdef inline bint run(Place* place, const Routine* routine) noexcept nogil:
+    cdef Py_ssize_t i
+    if place.seconds:
+        return run_timed(place, routine)
+    for i in range(routine.count):
+        if run_code(place, &routine.codes[i]):
+            return True
+    return False
+
+
+cdef bint run_timed(Place* place, const Routine* routine) noexcept nogil:
+    cdef double start, end = now()
+    cdef Py_ssize_t i
+    for i in range(routine.count):
+        if run_code(place, &routine.codes[i]):
+            return True
+        start, end = end, now()
+        place.seconds[routine.codes[i].number] += end - start
+    return False
+
+
+cdef inline bint run_code(Place* place, const Code* code) noexcept nogil:
+    cdef char* data[MAX_OPERANDS]
+    cdef Py_ssize_t fault
+    cdef int k
+    if code.kernel:
+        for k in range(MAX_OPERANDS):
+            data[k] = resolve(place, &code.address[k])
+        if code.depth:
+            fault = run_loops(code, 0, data, place.fresh[code.keeps])
+        else:
+            fault = code.kernel(&code.block, data, place.fresh[code.keeps])
+        if fault:
+            return stop(place.job, FAULTED, code, fault)
+    elif run_control(place, code):
+        return True
+    return has_worked(place, code.work)
+
+
+cdef Py_ssize_t run_loops(const Code* code, int level, char** start, bint fresh) noexcept nogil:
+    if level == code.depth:
+        return code.kernel(&code.block, start, fresh)
+    cdef const Loop* loop = &code.outer[level]
+    cdef char* data[MAX_OPERANDS]
+    cdef Py_ssize_t i, fault
+    cdef int k
+    for i in range(loop.extent):
+        for k in range(code.block.operands):
+            data[k] = start[k] + i * loop.stride[k]
+        fault = run_loops(code, level + 1, data, fresh and (i == 0 or loop.stride[0] != 0))
+        if fault:
+            return fault
+    return 0
+
+
+cdef bint run_control(Place* place, const Code* code) noexcept nogil:
+    cdef const Control* control = <const Control*>code.control
+    cdef Job* job = place.job
+    cdef Fork fork = Fork(job, control)
+    cdef char* index
+    cdef int64_t chosen
+    if control.kind == REPEAT:
+        return repeat(place, code, control)
+    if control.kind == BRANCH:
+        index = resolve(place, &control.flag)
+        chosen = index[0] != 0 if control.flag_bytes == 1 else (<int64_t*>index)[0]
+        return run(place, &control.routines[min(max(chosen, 0), control.count - 1)])
+    if control.kind == TILES:
+        job.work = place.work
+        run_parts(run_part, &fork, control.parts, job.threads)
+        place.work = job.work
+    else:
+        with gil:
+            call_python(job, code)
+    return job.state != RUNNING
+
+
+cdef void run_part(void* opaque, int part, int thread) noexcept nogil:
+    cdef Job* job = (<Fork*>opaque).job
+    cdef const Control* region = (<Fork*>opaque).region
+    cdef Place place
+    if part == WAITING:
+        if region.repeats:  # another thread's loop may never end
+            poll_signals(job)
+        return
+    begin(&place, job, part, thread)
+    if region.repeats:  # each thread moves its own cursors
+        place.bases = job.bases + (thread + 1) * job.spacing
+        memcpy(place.bases, job.bases, job.spacing * sizeof(char*))
+    cdef Py_ssize_t tile, parts = region.parts
+    for tile in range(region.count * part // parts, region.count * (part + 1) // parts):
+        place.position[BY_ROW] = tile * region.tile
+        if load(&job.state, ORDERED) != RUNNING or run(
+                &place, &region.routines[(tile + 1) * region.tile > region.rows]):
+            break
+        place.fresh[1] = False
+    if thread == 0:
+        job.work = place.work
+
+
+cdef bint repeat(Place* place, const Code* code, const Control* loop) noexcept nogil:
+    cdef Stack* stacks = place.job.stacks
+    cdef char** bases = place.bases
+    cdef const Cursor* cursor
+    cdef Py_ssize_t step = 0, count = loop.count, room, sign = -1 if loop.reverse else 1
+    cdef int i
+    for i in range(loop.cursor_count):
+        cursor = &loop.cursors[i]
+        if cursor.stack < 0:
+            bases[cursor.base] = resolve(place, &cursor.start)
+        elif not cursor.is_written:
+            if count >= 0 and count != stacks[cursor.stack].length:
+                return stop(place.job, MISMATCHED, code, 0)
+            bases[cursor.base], count = stacks[cursor.stack].data, stacks[cursor.stack].length
+    room = max(count, 1)
+    if loop.count < 0 and make_room(place, code, 0, room):
+        return True
+    for i in range(loop.moving if loop.reverse and count > 0 else 0):
+        bases[loop.cursors[i].base] += (count - 1) * loop.cursors[i].stride
+
+    while step != count:
+        if loop.has_flag:
+            if run(place, &loop.routines[1]):
+                return True
+            if not resolve(place, &loop.flag)[0]:
+                break
+            if step == room:
+                room = 2 * room + 30
+                if make_room(place, code, step, room):
+                    return True
+        if run(place, &loop.routines[0]) or has_worked(place, code.work):
+            return True
+        step += 1
+        for i in range(loop.moving):
+            bases[loop.cursors[i].base] += sign * loop.cursors[i].stride
+        for i in range(0, 2 * loop.swap_count, 2):
+            bases[loop.swaps[i]], bases[loop.swaps[i + 1]] = (
+                bases[loop.swaps[i + 1]], bases[loop.swaps[i]])
+    for i in range(loop.cursor_count if loop.count < 0 else 0):
+        if loop.cursors[i].is_written:
+            stacks[loop.cursors[i].stack].length = step
+    return False
+
+
+cdef bint make_room(Place* place, const Code* code, Py_ssize_t step,
+                    Py_ssize_t room) noexcept nogil:
+    """Grow the stacks that a loop writes to `room` steps, and put their cursors at `step`."""
+    cdef const Control* loop = <const Control*>code.control
+    cdef const Cursor* cursor
+    cdef Stack* stack
+    cdef char* data
+    cdef double total = 0
+    cdef int i
+    for i in range(loop.cursor_count):
+        cursor = &loop.cursors[i]
+        if cursor.is_written:
+            stack = &place.job.stacks[cursor.stack]
+            total += <double>room * cursor.stride
+            if total > MEMORY_BYTES:
+                return stop(place.job, OUT_OF_MEMORY, code, step)
+            if stack.capacity <= room * cursor.stride:
+                data = <char*>realloc(stack.data, room * cursor.stride + 1)
+                if not data:
+                    return stop(place.job, OUT_OF_MEMORY, code, step)
+                stack.data, stack.capacity = data, room * cursor.stride + 1
+            place.bases[cursor.base] = stack.data + step * cursor.stride
+    return False
+
+
+cdef bint stop(Job* job, int state, const Code* code, Py_ssize_t fault) noexcept nogil:
+    if replace(&job.state, RUNNING, state):
+        job.faulty, job.fault = code.number, fault
+    return True
+
+
+cdef inline bint has_worked(Place* place, Py_ssize_t work) noexcept nogil:
+    """Count some work, and now and then see whether the job should stop."""
+    place.work += work
+    if place.work <= WORK_BETWEEN_CLOCKS or not work:
+        return False
+    place.work = 0
+    if place.position[BY_THREAD] == 0:
+        poll_signals(place.job)
+    return load(&place.job.state, ORDERED) != RUNNING
+
+
+cdef void poll_signals(Job* job) noexcept nogil:
+    cdef double time = now()
+    if time > job.next_poll:
+        if job.next_poll and not job.error:
+            with gil:
+                call_python(job, NULL)
+        job.next_poll = time + SECONDS_BETWEEN_POLLS
+
+
+cdef void call_python(Job* job, const Code* host_call) noexcept:
+    """Make any call to NumPy, then run Python's signal handlers. An exception stops the job."""
+    try:
+        if host_call:
+            job.call_host(job, host_call.number)
+        PyErr_CheckSignals()
+    except BaseException as error:
+        Py_INCREF(error)
+        job.error, job.state = <PyObject*>error, RAISED

@@ -1,0 +1,139 @@
+"""The derivatives and batches of a loop, which are loops again.
+
+Each new loop keeps the old one's inputs and results as the first of each kind, which lets the
+compiler see that the old one need not run as well.
+"""
+
+import itertools
+from collections.abc import Sequence
+
+from ccvnn import primitives as p
+from ccvnn.graph import Node, Shape, Spec
+from ccvnn.primitives import OpenLoop
+from ccvnn.transforms.autodiff import Masked, Maybe, Section, dense, dependents
+from ccvnn.transforms.control.lanes import any_in_lane, by_lane, stand_in
+from ccvnn.transforms.control.reversal import reverse_loop
+
+
+class Loop(p.Loop):
+    """What is carried has a tangent, a cotangent or lanes if any number of steps gives it them."""
+
+    def push_all(self, node: Node, tangents: Maybe) -> Maybe:
+        loop, section = self._linearize(node, tangents)
+        of_first, of_sequences, of_whole = self.inputs_of(node, tangents)
+        of_slices = [t and loop.slice(t) for t in of_sequences]
+        of_old = {i: loop.carry(t) for i, t in enumerate(of_first) if t}
+        while True:
+            given = [*map(of_old.get, range(len(of_first))), *of_slices, *of_whole]
+            of_new, of_stepped, of_summed = self.results_of(node, section.push_some(given))
+            fresh = [i for i, t in enumerate(of_new) if t and i not in of_old]
+            if not fresh:
+                break
+            of_old |= {i: loop.carry(dense(None, of_new[i])) for i in fresh}
+        loop.new += [dense(of_new[i], like) for i, like in of_old.items()]
+        loop.stepped += filter(None, of_stepped)
+        loop.summed += filter(None, of_summed)
+        last, stacked, sums = loop.close()
+        of_last = dict(zip(of_old, last[len(of_first) :], strict=True))
+        others = iter([*stacked[len(of_stepped) :], *sums[len(of_summed) :]])
+        return [
+            *map(of_last.get, range(len(of_first))),
+            *[t and next(others) for t in (*of_stepped, *of_summed)],
+        ]
+
+    def pull_masked(self, node: Node, cotangents: Masked, needed: Sequence[bool]) -> Masked:
+        return reverse_loop(node, *self._linearize(node, needed), cotangents)
+
+    def _linearize(self, node: Node, varying: Sequence[object]) -> tuple[OpenLoop, Section]:
+        """Open a loop, with its body as a function of all that varies."""
+        body, length, reverse, carried = node.params[:4]
+        seeds = {x for x in itertools.compress(body.inputs, varying) if x.dtype.kind == "f"}
+        while True:
+            reached = {*seeds, *dependents(seeds, body.outputs)}
+            more = {body.inputs[i] for i in range(carried) if body.outputs[i] in reached}
+            if more <= seeds:
+                break
+            seeds |= more
+        first, sequences, whole = self.inputs_of(node, node.inputs)
+        loop = OpenLoop(length, reverse)
+        inputs = [*map(loop.carry, first), *map(loop.slice, sequences), *whole]
+        section = Section.over(body, inputs, [x in seeds for x in body.inputs])
+        loop.new, loop.stepped, loop.summed = self.results_of(node, section.outputs)
+        return loop, section
+
+    def batch_all(
+        self, node: Node, inputs: Sequence[Node], batched: Sequence[bool]
+    ) -> Sequence[Node]:
+        body, length, reverse = node.params[:3]
+        count = inputs[batched.index(True)].shape[0]
+        flags, is_ragged = self._with_lanes(node, list(batched), count)
+        first, sequences, whole = self.inputs_of(node, inputs)
+        of_first, of_sequences, of_whole = self.inputs_of(node, flags)
+        first = list(map(p.broadcast, first, _shapes(body.inputs, of_first, count)))
+        if length is not None:
+            pairs = zip(sequences, of_sequences, strict=True)
+            sequences = [p.move_axis(x, 0, 1) if has_lanes else x for x, has_lanes in pairs]
+
+        sound: dict[Node, Node] = {}
+        if is_ragged and not sequences:
+            varying = [*first[1:], *itertools.compress(whole, of_whole)]
+            sound = dict(zip(varying, stand_in(any_in_lane(first[0]), varying), strict=True))
+        loop = OpenLoop(length, reverse)
+        old = [loop.carry(sound.get(x, x) if i else x) for i, x in enumerate(first)]
+        arguments = [*old, *map(loop.slice, sequences), *[sound.get(x, x) for x in whole]]
+        new, loop.stepped, loop.summed = self.results_of(node, p.inline_batched(body, arguments))
+        loop.new = [p.broadcast(x, like.shape) for x, like in zip(new, old, strict=True)]
+
+        if is_ragged:
+            active = any_in_lane((loop.slices or old)[0])
+            likes = self.results_of(node, body.outputs).whole
+            terms = map(p.broadcast, loop.summed, [(count, *x.shape) for x in likes])
+            loop.summed = [by_lane(active, x, 0) for x in terms]
+            if loop.is_while:
+                return _repeating_last_steps(loop, first)
+            loop.new = [by_lane(active, *pair) for pair in zip(loop.new, old, strict=True)]
+        last, stepped, sums = loop.close()
+        for i, like in enumerate(self.results_of(node, body.outputs).stepped):
+            if length is not None and loop.stepped[i].ndim > like.ndim:
+                stepped[i] = p.move_axis(stepped[i], 1, 0)
+        return [*last, *stepped, *sums]
+
+    def _with_lanes(self, node: Node, flags: list[bool], count: int) -> tuple[list[bool], bool]:
+        """Say which of the body's inputs have lanes, and whether lanes stop at different steps."""
+        body, length, _, carried, sliced, _ = node.params
+        while length is not None or not flags[carried if sliced else 0]:
+            pairs = zip(body.inputs, _shapes(body.inputs, flags, count), strict=True)
+            new = p.inline_batched(
+                body, [p.placeholder(Spec(shape, x.dtype)) for x, shape in pairs]
+            )
+            more = [i for i in range(carried) if new[i].ndim > body.inputs[i].ndim and not flags[i]]
+            if not more:
+                return flags, False
+            flags = [flag or i in more for i, flag in enumerate(flags)]
+        return [True] * carried + flags[carried:], True
+
+
+loop_op = Loop("loop")
+
+
+def _shapes(nodes: Sequence[Node], flags: Sequence[bool], count: int) -> list[Shape]:
+    return [(count, *x.shape) if flag else x.shape for x, flag in zip(nodes, flags, strict=False)]
+
+
+def _repeating_last_steps(loop: OpenLoop, first: list[Node]) -> list[Node]:
+    """Close a loop whose lanes stop at different times. One that has stopped repeats its last step.
+
+    `first` is what the lanes that take no step at all are left with.
+    """
+    active = any_in_lane(loop.old[0])
+    go, *values = loop.new
+    go = go & p.reshape(active, (*active.shape, *[1] * (go.ndim - 1)))
+    goes_on = any_in_lane(go)
+    held = [by_lane(goes_on, *pair) for pair in zip(values, loop.old[1:], strict=True)]
+    loop.new = [go, *held, *values]
+    for x in first[1:]:
+        loop.carry(x)
+    last, stepped, sums = loop.close()
+    started = any_in_lane(first[0])
+    ends = [by_lane(started, *pair) for pair in zip(last[len(first) :], first[1:], strict=True)]
+    return [last[0], *ends, *stepped, *sums]
