@@ -27,6 +27,7 @@ import ccvnn
 from ccvnn.exchange.bundles.fields import DTYPES
 from ccvnn.exchange.bundles.operations import ERRORS, OPERATIONS
 from ccvnn.store import FormatError
+from ccvnn.trace.tree import flatten
 from tests.cases import CASES
 from tests.exchange.programs import PROGRAMS
 from tests.test_registry import with_gradient
@@ -157,6 +158,12 @@ def arguments(rng, data, name):
     return [np.asarray(values.uniform(-3, 3, shape)).astype(x["dtype"]) for shape, x in pairs]
 
 
+@ccvnn.jit
+def scribble(x):
+    y = np.cumsum(np.broadcast_to(x, 4096))
+    return (y - y.mean()).max()
+
+
 def outcome(rng, data):
     """Say what became of a file. An error that is not one of the documented ones gets out."""
     try:
@@ -173,7 +180,10 @@ def outcome(rng, data):
         return "no variant fits"
     try:
         for entry, args in calls:
-            entry(*args)
+            first = flatten(entry(*args))[0]
+            # The sanitizer cannot see inside an arena, but a stray read would see this change.
+            scribble(rng.random())
+            np.testing.assert_equal(flatten(entry(*args))[0], first)
     except ERRORS:
         return "raised as it ran"
     return "ran"
