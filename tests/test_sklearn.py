@@ -12,7 +12,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import check_estimator
 
 import ccvnn
-from ccvnn.sklearn import MLPClassifier, MLPRegressor, network, solvers
+from ccvnn.sklearn import MLPClassifier, MLPRegressor, network
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 
@@ -85,8 +85,7 @@ def test_training_follows_scikit_learns_step_for_step(target, settings):
 
 @pytest.mark.parametrize("settings", [STOPPING, {"solver": "lbfgs"}], ids=str)
 @pytest.mark.parametrize("form", [np.asarray, sparse.csc_array])
-def test_weights_and_sparse_features(settings, form, monkeypatch):
-    monkeypatch.setattr(solvers, "DENSE_ELEMENTS", 120)
+def test_weights_and_sparse_features(settings, form):
     both = pair("classes", alpha=0.3, **settings)
     assert_alike(*[each.fit(form(X), TARGETS["classes"], WEIGHTS) for each in both], form(X))
 

@@ -1,5 +1,6 @@
 """The estimators. They inherit scikit-learn's parameters and tags, and none of its training."""
 
+import functools
 import itertools
 from typing import Any, Self
 
@@ -7,7 +8,6 @@ import numpy as np
 from scipy import sparse
 from sklearn import neural_network
 from sklearn.base import BaseEstimator, is_classifier
-from sklearn.metrics import r2_score
 from sklearn.model_selection import train_test_split
 from sklearn.preprocessing import LabelBinarizer
 from sklearn.utils import check_array, check_random_state, column_or_1d
@@ -17,7 +17,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from ccvnn.nn.data import Array
 from ccvnn.sklearn import solvers
-from ccvnn.sklearn.network import OUTPUTS, network_for
+from ccvnn.sklearn.network import Network, network_for
 
 _FEATURES = {"accept_sparse": "csr", "dtype": (np.float64, np.float32), "order": "C"}
 _NOT_FINITE = "the solver's weights are not finite. Scale the data, or lower learning_rate_init"
@@ -62,6 +62,9 @@ class Perceptron(BaseEstimator):  # type: ignore[misc]
     def _parameters(self) -> list[Array]:
         return [*self.coefs_, *self.intercepts_]
 
+    def _network(self) -> Network:
+        return network_for(self._parameters(), self.activation, self.out_activation_)
+
     def _train(self, X: Any, y: Any, weights: Any, partial: bool, classes: Any = None) -> Self:
         self._validate_params()
         if partial and self.early_stopping:
@@ -84,12 +87,12 @@ class Perceptron(BaseEstimator):  # type: ignore[misc]
         elif outputs != self.n_outputs_:
             raise ValueError(f"y has {outputs} outputs, but it had {self.n_outputs_} at first")
 
-        network = network_for(self._parameters(), self.activation, self.out_activation_)
+        network = self._network()
         X = X.astype(network.design.dtype, copy=False)
         target = np.column_stack([target] if weights is None else [target, weights]).astype(X.dtype)
         try:
             if self.solver == "lbfgs":
-                found = solvers.lbfgs(self, network, X, target, weights)
+                found = solvers.lbfgs(self, network, X, target)
             else:
                 X, target, score = self._split(X, target, weights is not None, network, random)
                 found = solvers.descend(self, network, X, target, random, score, partial)
@@ -113,7 +116,7 @@ class Perceptron(BaseEstimator):  # type: ignore[misc]
         for name in ("loss_curve_", "best_loss_", "validation_scores_", "best_validation_score_"):
             self.__dict__.pop(name, None)
 
-    def _split(self, X: Any, target: Array, weighted: bool, network: Any, random: Any) -> Any:
+    def _split(self, X: Any, target: Array, weighted: bool, network: Network, random: Any) -> Any:
         """Return the rows to train on, and a function that scores any that are held out."""
         records: dict[str, Any] = {"loss_curve_": [], "best_loss_": np.inf}
         records |= {"validation_scores_": None, "best_validation_score_": None}
@@ -137,21 +140,15 @@ class Perceptron(BaseEstimator):  # type: ignore[misc]
         known, weights = (known[:, :-1], known[:, -1]) if weighted else (known, None)
 
         def score() -> float:
-            outputs = self._outputs(network.arrays, held_out)
+            outputs = network.outputs(network.arrays, held_out)
             return self._merit(outputs, known, weights) if np.isfinite(outputs).all() else np.nan
 
         return X, target, score
 
-    def _outputs(self, parameters: list[Array], X: Any) -> Array:
-        if sparse.issparse(X):  # SciPy does the first product, and leaves the identity in its place
-            X, first = X @ parameters[0], parameters[0]
-            parameters = [np.eye(first.shape[1], dtype=first.dtype), *parameters[1:]]
-        network = network_for(parameters, self.activation, self.out_activation_)
-        return OUTPUTS[self.out_activation_](network.scores(parameters, X))
-
     def _predicted(self, X: Any) -> Array:
         check_is_fitted(self)
-        return self._outputs(self._parameters(), validate_data(self, X, reset=False, **_FEATURES))
+        X = validate_data(self, X, reset=False, **_FEATURES)
+        return self._network().outputs(self._parameters(), X)
 
 
 class MLPRegressor(Perceptron, neural_network.MLPRegressor):  # type: ignore[misc]
@@ -184,7 +181,10 @@ class MLPRegressor(Perceptron, neural_network.MLPRegressor):  # type: ignore[mis
         return target, "exp" if self.loss == "poisson" else "identity", target.shape[1]
 
     def _merit(self, outputs: Array, target: Array, weights: Array | None) -> float:
-        return r2_score(target, outputs, sample_weight=weights)
+        # R², as r2_score has it. That function's checks take longer than a small epoch.
+        mean = functools.partial(np.average, axis=0, weights=weights)
+        error, spread = mean((outputs - target) ** 2), mean((target - mean(target)) ** 2)
+        return float(np.mean(1 - np.divide(error, spread, out=np.sign(error), where=spread > 0)))
 
 
 class MLPClassifier(Perceptron, neural_network.MLPClassifier):  # type: ignore[misc]
@@ -210,7 +210,7 @@ class MLPClassifier(Perceptron, neural_network.MLPClassifier):  # type: ignore[m
 
     def predict(self, X: Any) -> Array:
         """Return each row's class, or with several labels a 0 or a 1 for each."""
-        outputs = self._predicted(X)
+        outputs = self._predicted(X)  # first, since it checks that there has been a fit
         return self._binarizer.inverse_transform(outputs)
 
     def predict_proba(self, X: Any) -> Array:

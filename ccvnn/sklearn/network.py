@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import sparse
 
 from ccvnn import jit, nn, ops, optim, stop_gradient, value_and_grad
 from ccvnn.nn import naming
@@ -25,7 +26,7 @@ ACTIVATIONS: dict[str, list[type[nn.Layer]]] = {
     "relu": [nn.ReLU],
 }
 OUTPUTS: dict[str, Callable[[Array], Array]] = {
-    "identity": np.asarray,
+    "identity": lambda scores: scores,
     "exp": ops.exp,
     "logistic": ops.sigmoid,
     "softmax": ops.softmax,
@@ -63,6 +64,15 @@ class Momentum(optim.Optimizer):
         return weight + (self.momentum * velocity - push if self.nesterov else velocity), velocity
 
 
+def _reported(x: Any, factor: float) -> Any:
+    """Return ``factor * x`` with the gradient of `x`."""
+    return x if factor == 1 else factor * stop_gradient(x) + (x - stop_gradient(x))
+
+
+def _in_order(model: nn.Layer) -> dict[str, Variable]:
+    return naming.variables(model, select="weight") | naming.variables(model, select="bias")
+
+
 class Network:
     """A model of one design, with what has been compiled for it.
 
@@ -73,33 +83,55 @@ class Network:
     def __init__(self, design: Design) -> None:
         self.design, self.alpha = design, Variable(np.zeros((), design.dtype))
         layers: list[nn.Layer] = []
-        for width in design.widths[1:-1]:
-            layers += [nn.Dense(width), *(kind() for kind in ACTIVATIONS[design.activation])]
-        self.model = nn.Sequential([*layers, nn.Dense(design.widths[-1])])
+        for width in design.widths[2:]:
+            layers += [*(kind() for kind in ACTIVATIONS[design.activation]), nn.Dense(width)]
+        self._rest = nn.Sequential(layers)
+        self.model = nn.Sequential([nn.Dense(design.widths[1]), self._rest])
         self.model.build(np.empty((1, design.widths[0]), design.dtype), rng=0)
-        self._variables = naming.variables(self.model, select="weight")
-        self._variables |= naming.variables(self.model, select="bias")
+        self._variables = _in_order(self.model)
         self._optimizer: Any = functools.lru_cache(1)(operator.call)
-        self.flat_gradient = jit(value_and_grad(self._flat_objective))
+        self._outputs = jit(self._activated, static_argnames="multiplied")
+        self._gradient = jit(value_and_grad(self._flat_objective))
+        self._gradients = jit(value_and_grad(self._flat_objective, argnums=(0, 1)))
 
     @property
     def arrays(self) -> list[Array]:
         """The model's live parameters."""
         return [variable.array.T for variable in self._variables.values()]
 
-    def scores(self, parameters: Sequence[Any], x: Any) -> Any:
-        """Return the last layer's outputs, before any activation."""
-        named = zip(self._variables, parameters, strict=True)
-        return self.model.apply({key: value.T for key, value in named}, x)
+    def outputs(self, parameters: Sequence[Array], x: Any) -> Array:
+        """Return the predictions. SciPy does the first product if `x` is sparse."""
+        multiplied = sparse.issparse(x)
+        return self._outputs(parameters, x @ parameters[0] if multiplied else x, multiplied)
+
+    def objective(self, flat: Array, x: Any, target: Array, alpha: float) -> tuple[Array, Array]:
+        """Return the objective and its gradient, for all the parameters in one vector."""
+        if not sparse.issparse(x):
+            return self._gradient(flat, None, x, target, alpha)
+        first = next(self.unflatten(flat))
+        value, (gradient, by_product) = self._gradients(flat, x @ first, None, target, alpha)
+        gradient[: first.size] += (x.T @ by_product).ravel()
+        return value, gradient
 
     def loss(self, scores: Any, target: Any, *, weights: Any = None) -> Any:
         """Return the objective for the model's own parameters, as `fit` wants it."""
         matrices = list(self.model.parameters(select="weight").values())
         return self._objective(scores, target, weights, matrices, self.alpha.read())
 
-    def _flat_objective(self, flat: Any, x: Any, target: Any, alpha: Any) -> Any:
+    def _scores(self, parameters: Sequence[Any], product: Any) -> Any:
+        """Return the last layer's outputs, given the features times the first matrix."""
+        _, *rest = parameters
+        bias = rest.pop(len(rest) // 2)
+        named = zip(_in_order(self._rest), rest, strict=True)
+        return self._rest.apply({key: value.T for key, value in named}, product + bias)
+
+    def _activated(self, parameters: Sequence[Any], x: Any, multiplied: bool) -> Any:
+        scores = self._scores(parameters, x if multiplied else x @ parameters[0])
+        return OUTPUTS[self.design.output](scores)
+
+    def _flat_objective(self, flat: Any, product: Any, x: Any, target: Any, alpha: Any) -> Any:
         parameters = list(self.unflatten(flat))
-        scores = self.scores(parameters, x)
+        scores = self._scores(parameters, x @ parameters[0] if product is None else product)
         return self._objective(scores, target, None, parameters[: len(parameters) // 2], alpha)
 
     def unflatten(self, flat: Any) -> Iterator[Any]:
@@ -122,12 +154,13 @@ class Network:
             surprise = target * (np.log(np.where(target == 0, 1, target)) - scores)
             loss = count * nn.losses.average(surprise - target + np.exp(scores), weights)
         else:
-            loss = nn.losses.sse(scores, target, weights=weights) / 2
             # scikit-learn reports the mean over the outputs, but follows the gradient of their sum.
-            loss = loss / count + (1 - 1 / count) * (loss - stop_gradient(loss))
+            loss = _reported(nn.losses.sse(scores, target, weights=weights) / 2, 1 / count)
         rows = len(scores) if weights is None else np.sum(weights).astype(loss.dtype)
-        squares = sum(np.vdot(matrix, matrix) for matrix in matrices)
-        return loss + alpha / (2 * np.where(rows == 0, np.inf, rows)).astype(loss.dtype) * squares
+        decay = alpha / np.where(rows == 0, np.inf, rows).astype(loss.dtype)
+        # Holding one factor still makes the gradient a single multiply-add.
+        squares = sum(np.vdot(matrix, stop_gradient(matrix)) for matrix in matrices)
+        return loss + _reported(decay * squares, 1 / 2)
 
     def optimizer(self, estimator: Any) -> optim.Optimizer:
         """Return the optimizer for an estimator's settings, as if it were new."""

@@ -1,6 +1,5 @@
 """Training an estimator's parameters, by scikit-learn's rules for batches and for stopping."""
 
-import math
 import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -14,7 +13,6 @@ from ccvnn.nn.data import Array
 from ccvnn.nn.training.callbacks import Progress
 from ccvnn.sklearn.network import Network
 
-DENSE_ELEMENTS = 1 << 22  # of a sparse matrix that L-BFGS expands at a time
 LOWEST_RATE, RATE_DIVISOR = 1e-6, 5  # of learning_rate="adaptive"
 
 
@@ -27,23 +25,13 @@ def _assign(arrays: Any, values: Any) -> None:
         array[...] = value
 
 
-def lbfgs(estimator: Any, network: Network, x: Any, target: Array, weights: Any) -> list[Array]:
+def lbfgs(estimator: Any, network: Network, x: Any, target: Array) -> list[Array]:
     """Return the parameters that SciPy's L-BFGS-B finds."""
-    dtype, rows = network.design.dtype, x.shape[0]
-    span = math.ceil(DENSE_ELEMENTS / x.shape[1]) if sparse.issparse(x) else rows
-    shares = np.ones(rows) / rows if weights is None else weights / weights.sum()
-    cuts = [slice(start, start + span) for start in range(0, rows, span)]
-    parts = [(x[cut], target[cut], float(shares[cut].sum())) for cut in cuts]
+    dtype, alpha = network.design.dtype, float(estimator.alpha)
 
     def objective(flat: Array) -> tuple[float, Array]:
-        total, slope = 0.0, np.zeros(len(flat))
-        for rows, known, share in parts:
-            # A part divides the penalty by its own weight, so it gets only its share of alpha.
-            value, gradient = network.flat_gradient(
-                flat.astype(dtype), _dense(rows), known, float(estimator.alpha) * share
-            )
-            total, slope = total + share * float(value), slope + share * gradient
-        return total, slope
+        value, gradient = network.objective(flat.astype(dtype, copy=False), x, target, alpha)
+        return float(value), gradient.astype(float, copy=False)
 
     def report(intermediate_result: Any) -> None:
         print(f"loss = {intermediate_result.fun:.8f}")
@@ -58,10 +46,6 @@ def lbfgs(estimator: Any, network: Network, x: Any, target: Array, weights: Any)
         _warn(f"lbfgs failed to converge after {result.nit} iterations: {result.message}")
     estimator.n_iter_, estimator.loss_ = min(result.nit, estimator.max_iter), result.fun
     return list(network.unflatten(result.x.astype(dtype)))
-
-
-def _dense(x: Any) -> Array:
-    return x.toarray() if sparse.issparse(x) else x
 
 
 class Bookkeeper(nn.Callback):
