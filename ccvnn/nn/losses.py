@@ -8,7 +8,7 @@ Options are set with `functools.partial`.
 
 import inspect
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -31,10 +31,23 @@ def measure(function: Loss) -> Loss:
     return BY_NAME[function.__name__]
 
 
+class Padded(NamedTuple):
+    """The weights of a batch whose rows after the first `real` only repeat one of those."""
+
+    rows: int
+    real: Any
+
+    def times(self, values: Any) -> Any:
+        """Return values with the repeats at 0. They need no mask, as they bring no new NaN."""
+        return (values.T * (np.arange(self.rows) < self.real).astype(values.dtype)).T
+
+
 def average(values: Any, weights: Any = None) -> Any:
     """Return the mean, with weights along the first axes. It is 0 if they are all 0."""
     if weights is None:
         return np.mean(values)
+    if isinstance(weights, Padded):
+        return np.sum(weights.times(values)) / (weights.real * values[0].size).astype(values.dtype)
     weights = lift(weights).astype(values.dtype)
     while weights.ndim > values.ndim and weights.shape[-1] == 1:
         weights = weights[..., 0]

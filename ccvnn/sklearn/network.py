@@ -113,7 +113,7 @@ class Network:
         gradient[: first.size] += (x.T @ by_product).ravel()
         return value, gradient
 
-    def loss(self, scores: Any, target: Any, *, weights: Any = None) -> Any:
+    def loss(self, scores: Any, target: Any, *, weights: nn.losses.Padded | None = None) -> Any:
         """Return the objective for the model's own parameters, as `fit` wants it."""
         matrices = list(self.model.parameters(select="weight").values())
         return self._objective(scores, target, weights, matrices, self.alpha.read())
@@ -144,7 +144,7 @@ class Network:
         output, count = self.design.output, scores.shape[1]
         columns = 1 if output == "softmax" else count
         if target.shape[1] > columns:
-            weights = target[:, -1] if weights is None else target[:, -1] * weights
+            weights = target[:, -1] if weights is None else weights.times(target[:, -1])
         target = target[:, :columns]
         if output == "softmax":
             loss = nn.losses.cross_entropy(scores, target, weights=weights)
@@ -156,7 +156,10 @@ class Network:
         else:
             # scikit-learn reports the mean over the outputs, but follows the gradient of their sum.
             loss = _reported(nn.losses.sse(scores, target, weights=weights) / 2, 1 / count)
-        rows = len(scores) if weights is None else np.sum(weights).astype(loss.dtype)
+        if isinstance(weights, nn.losses.Padded):
+            rows = weights.real
+        else:
+            rows = len(scores) if weights is None else np.sum(weights)
         decay = alpha / np.where(rows == 0, np.inf, rows).astype(loss.dtype)
         # Holding one factor still makes the gradient a single multiply-add.
         squares = sum(np.vdot(matrix, stop_gradient(matrix)) for matrix in matrices)

@@ -46,12 +46,9 @@ def pad_if_worthwhile(source: Source | None, model: Layer, measures: Measures) -
 
 
 def _checked_order(given: Any, rows: int) -> data.Array:
-    order = data.to_array(given)
-    if (
-        order.shape != (rows,)
-        or order.dtype.kind not in "iu"
-        or np.any((order < 0) | (order >= rows))
-    ):
+    order = np.asarray(given)
+    fits = order.shape == (rows,) and order.dtype.kind in "iu"
+    if not fits or (rows and (order.min() < 0 or order.max() >= rows)):
         raise ValueError(f"shuffle must return {rows} whole numbers, from 0 to {rows - 1}")
     return order.astype(np.intp, copy=False)
 

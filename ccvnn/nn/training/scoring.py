@@ -130,8 +130,8 @@ class Scorer:
             )
         counted: Any = weights
         if is_padded:
-            counted = np.arange(rows) < real
-            counted = counted if weights is None else (weights.T * counted).T
+            counted = losses.Padded(rows, real)
+            counted = counted if weights is None else counted.times(weights)
         scores: dict[tuple[str, int], Any] = {}
         for i, (output, target) in enumerate(zip(outputs, targets, strict=True)):
             loss = _mean(self.loss[i % len(self.loss)], output, target, counted)
