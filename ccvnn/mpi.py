@@ -45,6 +45,11 @@ class Ranks:
         """Call a function on rank 0. Every rank returns its result, or raises its error."""
         return function()
 
+    def check_equal(self, what: str, value: Any) -> None:
+        """Raise on every rank if they differ in something that decides their exchanges."""
+        if any(each != value for each in self.gather(value)):
+            raise ValueError(f"the ranks differ in {what}, which must be the same on all")
+
     def mean(self, x: Any, axes: tuple[int, ...]) -> Any:
         """Trace the mean over some axes, among them the one that is shared out."""
         return np.mean(x, axes)

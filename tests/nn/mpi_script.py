@@ -121,6 +121,33 @@ def saving_and_stopping():
     assert fit(4, resume=path) == fit(4)
 
 
+def callbacks_on_rank_0_only():
+    def options():
+        callbacks = [nn.ReduceOnPlateau(patience=1), nn.EarlyStopping(patience=3)]
+        return {"callbacks": callbacks, "validation_data": (X, -Y), "epochs": 30, "rng": 0}
+
+    shared, alone = nn.Dense(2), nn.Dense(2)
+    ours = options() | ({"callbacks": []} if rank else {})
+    shared.fit(X, Y, optimizer=optim.SGD(0.1), comm=comm, **ours)
+    assert alone.fit(X, Y, optimizer=optim.SGD(0.1), **options()).epochs < 30
+    assert_alike(tensors(shared), tensors(alone))
+
+
+def batch_norm_in_a_loop():
+    def trained(rows, **options):
+        cell = nn.Sequential([nn.Dense(3), nn.BatchNorm(), nn.Dropout(0.3)]).build(X, rng=0)
+
+        def loss(x):
+            return np.mean(
+                ccvnn.scan(lambda h, _: (cell(h, training=True), None), x, length=2)[0] * x
+            )
+
+        nn.Trainer(cell, loss, optim.SGD(0.1), **options).step(X[rows])
+        return tensors(cell)
+
+    assert_alike(trained(SHARD, comm=comm), trained(slice(None)))
+
+
 def shared_errors():
     def message(*data, model=None, **options):
         try:
@@ -131,9 +158,11 @@ def shared_errors():
 
     assert "sharded=True" in message(X + rank, Y)
     assert "sharded=True" in message([(X, Y)] * (rank + 1))
+    assert "batch_size" in message(X, Y, batch_size=8 + rank)
+    assert "validation_data" in message(X, Y, validation_data=None if rank else (X, Y))
     assert "not finite" in message(X, Y + (np.nan if rank else 0), sharded=True)
     assert "no rank has any rows" in message(X[:0], Y[:0], sharded=True)
-    assert "models or optimizers differ" in message(X, Y, model=nn.Dense(2, bias=not rank))
+    assert "models or optimizers" in message(X, Y, model=nn.Dense(2, bias=not rank))
     assert "nowhere" in message(X, Y, resume=Path(sys.argv[2], "nowhere"))
 
 
@@ -142,15 +171,17 @@ def cores_are_shared():
 
 
 def right():
-    checks = whole_data, uneven_shards, shards_in_small_batches, streams, trainer
-    for check in (
-        *checks,
-        one_exchange_a_step,
-        saving_and_stopping,
-        shared_errors,
-        cores_are_shared,
-    ):
-        check()
+    whole_data()
+    uneven_shards()
+    shards_in_small_batches()
+    streams()
+    trainer()
+    one_exchange_a_step()
+    saving_and_stopping()
+    callbacks_on_rank_0_only()
+    batch_norm_in_a_loop()
+    shared_errors()
+    cores_are_shared()
     print("all is well")
 
 

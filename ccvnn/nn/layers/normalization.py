@@ -14,6 +14,7 @@ from ccvnn import mpi
 from ccvnn.nn.layers.base import TensorOptions, Weighted, as_flag, only_input, whole
 from ccvnn.nn.slots import State
 from ccvnn.trace.checks import require
+from ccvnn.transforms import stop_gradient
 
 Axes = int | Sequence[int]
 
@@ -57,8 +58,8 @@ class Normalization(Weighted):
         return (y if bias is None else y + bias.reshape(shape)).astype(dtype)
 
     def _over_root(self, x: Any, variance: Any) -> Any:
-        # A variance that has overflowed would turn the result into zeros, and nobody would notice.
-        return x * np.where(variance == np.inf, np.nan, 1 / np.sqrt(variance + self.eps))
+        # An overflowed variance would give zeros, which nobody would notice. 0 * inf is NaN.
+        return x * (1 / np.sqrt(variance + self.eps) + 0 * stop_gradient(variance))
 
     def _centred(self, x: Any, axes: tuple[int, ...]) -> Any:
         x = x - np.mean(x, axes, keepdims=True)

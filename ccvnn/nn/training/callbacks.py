@@ -197,7 +197,8 @@ class Checkpoint(Monitor):
         self.path, self.every, self.best_only = path, _positive(every, "every"), best_only
 
     def on_train_begin(self, progress: Progress) -> None:
-        progress.trainer._ranks.from_first(lambda: checkpoints.check_writable(self.path))
+        if not progress.rank:
+            checkpoints.check_writable(self.path)
 
     def on_epoch_end(self, progress: Progress) -> None:
         if self.best_only:
@@ -206,6 +207,24 @@ class Checkpoint(Monitor):
             due = progress.stop or not progress.epoch % self.every
         if due:
             progress.save(self.path)
+
+
+class Accord(Callback):
+    """Keeps the ranks together whatever callbacks each has: any can stop, and rank 0 sets rates."""
+
+    def on_epoch_end(self, progress: Progress) -> None:
+        if (ranks := progress.trainer._ranks).size > 1:
+            family = progress.optimizer.family()
+            ours = progress.stop, [each.learning_rate for each in family]
+            stops, rates = zip(*ranks.gather(ours), strict=True)
+            progress.stop = any(stops)
+            for each, rate in zip(family, rates[0], strict=True):
+                each.learning_rate = rate
+
+    on_train_begin = on_epoch_end
+
+    def on_train_end(self, progress: Progress) -> None:
+        progress.trainer._agree()
 
 
 class ProgressBar(Callback):

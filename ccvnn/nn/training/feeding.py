@@ -68,6 +68,10 @@ class Feeder:
         self, x: Any, y: Any, weights: Any, batch_size: int | None, default: int, passes: int
     ) -> Source:
         """Return the source for arrays, or without `y` for the user's batches."""
+        form = y is None, weights is None, batch_size, self._sharded, passes
+        self.ranks.check_equal(
+            "the kind of data, sample_weight, batch_size, sharded or epochs", form
+        )
         if y is None:
             if weights is not None or batch_size is not None:
                 raise ValueError(
@@ -93,6 +97,7 @@ class Feeder:
 
     def validation(self, given: Any, batch_size: int | None, epochs: int) -> Source | None:
         """Return the source for `validation_data`."""
+        self.ranks.check_equal("having validation_data", given is None)
         if given is None:
             return None
         if isinstance(given, tuple) or (isinstance(given, list) and any(map(is_array, given))):

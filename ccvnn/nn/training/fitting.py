@@ -17,7 +17,7 @@ from ccvnn.graph import Spec
 from ccvnn.nn import data, naming, random, running
 from ccvnn.nn.training import scoring
 from ccvnn.nn.training.batches import Arrays, Permute, Run, check_batch_size
-from ccvnn.nn.training.callbacks import Callback, Checkpoint, Progress, ProgressBar
+from ccvnn.nn.training.callbacks import Accord, Callback, Checkpoint, Progress, ProgressBar
 from ccvnn.nn.training.feeding import Feeder, counts, pad_if_worthwhile
 from ccvnn.nn.training.history import History
 from ccvnn.nn.training.reuse import Reusing
@@ -125,7 +125,7 @@ def fit(
         trainer._agree()
         for each in (source, validation):
             pad_if_worthwhile(each, model, measures)
-        if resume is not None:
+        if ranks.from_first(lambda: resume is not None):
             progress.load(resume)
         verbose = sys.stderr is not None and sys.stderr.isatty() if verbose is None else verbose
         if verbose and not ranks.rank:
@@ -207,16 +207,7 @@ def _in_order(callbacks: Any) -> list[Any]:
         if isinstance(each, type) or not (isinstance(each, Callback) or callable(each)):
             raise TypeError(f"a callback is an instance of nn.Callback or a function, not {each!r}")
     last = [each for each in callbacks if isinstance(each, Checkpoint)]
-    return [*(each for each in callbacks if not isinstance(each, Checkpoint)), _Accord(), *last]
-
-
-class _Accord(Callback):
-    """Stops every rank if the callbacks of any one have said so."""
-
-    def on_epoch_end(self, progress: Progress) -> None:
-        progress.stop = any(progress.trainer._ranks.gather(progress.stop))
-
-    on_train_begin = on_epoch_end
+    return [*(each for each in callbacks if not isinstance(each, Checkpoint)), Accord(), *last]
 
 
 def _tell(callbacks: list[Any], event: str, progress: Progress) -> None:
@@ -271,7 +262,11 @@ def _score(
 
 
 def _call_on_each(step: Reusing, layout: range, batches: list[tuple[data.Array, ...]]) -> None:
-    """Look the program up once for a run, since no code of the user's runs between its steps."""
+    """Look the program up once for a run, since no code of the user's runs between its steps.
+
+    A `scan` over the run saves 0.4 us more a step, but takes 12 ms longer to compile (the digits
+    benchmark), and a step that failed would undo those before it.
+    """
     compiled, arguments = step._look_up((layout, *batches[0]), {})
     inputs = compiled.inputs(arguments)
     for arrays in batches:

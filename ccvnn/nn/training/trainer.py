@@ -109,9 +109,8 @@ class Trainer:
         """Give every rank the state of rank 0."""
         if self._ranks.size > 1:
             rows = self._rows()
-            outlines = self._ranks.gather({row: (x.shape, x.dtype) for row, x in rows.items()})
-            if any(outline != outlines[0] for outline in outlines):
-                raise ValueError("the ranks' models or optimizers differ, in shapes or in dtypes")
+            outline = {row: (array.shape, array.dtype) for row, array in rows.items()}
+            self._ranks.check_equal("the shapes or dtypes of their models or optimizers", outline)
             checkpoints.assign(rows, self._ranks.from_first(lambda: rows))
             self._draws = any(map(naming.counters, self.models))
 
@@ -190,13 +189,15 @@ class Trainer:
         """Write all that training needs to go on: models, optimizer, dropout's state and `rng`.
 
         The file is also a checkpoint of each model: without a name if there is one model, and
-        otherwise under the names "0", "1" and so on. With a communicator, all the ranks call
-        `save` and `load`, and only rank 0 touches the file.
+        otherwise under the names "0", "1" and so on. On a rank other than 0 it does nothing.
         """
         self._save(path, rng, {}, {})
 
     def load(self, path: Any, *, rng: np.random.Generator | None = None) -> None:
-        """Restore what `save` wrote, into built models and into `rng`, all or nothing."""
+        """Restore what `save` wrote, into built models and into `rng`, all or nothing.
+
+        With a communicator, all the ranks call it, and rank 0 reads the file for them.
+        """
         self._load(path, rng)
 
     def _rows(self) -> Arrays:
@@ -215,7 +216,8 @@ class Trainer:
         text = json.dumps(notes, default=np.ndarray.tolist).encode()
         rows = {f"{PREFIX}{key}": array for key, array in extra.items()}
         rows[_NOTES] = np.frombuffer(text, np.uint8)
-        self._ranks.from_first(lambda: checkpoints.write(path, lambda: self._rows() | rows))
+        if not self._ranks.rank:
+            checkpoints.write(path, lambda: self._rows() | rows)
 
     def _read(
         self, path: Any, rng: np.random.Generator | None, needs: str
