@@ -26,7 +26,7 @@ from ccvnn.transforms import (
 
 if TYPE_CHECKING:
     from ccvnn.exchange.bundles import Bundle, export
-    from ccvnn.solvers import curve_fit, minimize
+    from ccvnn.solvers import curve_fit, minimize, odeint
     from ccvnn.store import Store, load, save
 
 __all__ = [
@@ -46,6 +46,7 @@ __all__ = [
     "jvp",
     "load",
     "minimize",
+    "odeint",
     "ops",
     "save",
     "scan",
@@ -70,6 +71,7 @@ _LAZY = {
     "sklearn": "sklearn",
     "curve_fit": "solvers",
     "minimize": "solvers",
+    "odeint": "solvers",
     "Store": "store",
     "load": "store",
     "save": "store",

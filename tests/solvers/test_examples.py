@@ -35,3 +35,8 @@ def test_burgers(run):
     # The steepest slope, from Basdevant and others (1986).
     x, t = np.array([1e-7, 1.6037 / np.pi])
     assert names["exact"](x, t) / x == pytest.approx(-152.00516, 1e-6)
+
+
+def test_neural_ode(run):
+    losses = run("neural_ode.py", "--steps", "100")[1]["losses"]
+    assert losses[-1] < losses[0] / 10
