@@ -4,8 +4,10 @@ from ccvnn.nn import losses, metrics
 from ccvnn.nn.containers import Dynamic, Model, Replicated, Sequential
 from ccvnn.nn.layer import Layer
 from ccvnn.nn.layers.command import Command, Parameter
+from ccvnn.nn.layers.conditional import Conditional
 from ccvnn.nn.layers.linear import Attention, Dense, Embedding
 from ccvnn.nn.layers.normalization import BatchNorm, GroupNorm, LayerNorm, RMSNorm
+from ccvnn.nn.layers.recurrent import GRU, LSTM
 from ccvnn.nn.layers.spatial import (
     AvgPool1D,
     AvgPool2D,
@@ -44,8 +46,10 @@ from ccvnn.nn.wiring import Input
 
 __all__ = [
     "GELU",
+    "GRU",
     "IN",
     "LBFGS",
+    "LSTM",
     "Add",
     "Attention",
     "AvgPool1D",
@@ -55,6 +59,7 @@ __all__ = [
     "Checkpoint",
     "Command",
     "Concatenate",
+    "Conditional",
     "Conv1D",
     "Conv2D",
     "ConvTranspose1D",

@@ -5,6 +5,7 @@ from scipy import ndimage, signal, special, stats
 import ccvnn
 from ccvnn import nn
 from tests.checks import check_derivatives
+from tests.nn.test_recurrent import unrolled
 
 
 def standard(x, axes):
@@ -49,6 +50,9 @@ CASES = [
     (nn.Dense(3), LINE, lambda x, w, b: x @ w.T + b),
     (nn.Embedding(4, 3, dtype=float), [], lambda table: table[INDICES]),
     (nn.Attention(causal=True, project=True), [(2, 3, 2, 4)] * 3, attention),
+    (nn.GRU(2), [(2, 4, 3), (2, 2)], lambda x, h, *p: unrolled(nn.GRU, p, x, h)[1]),
+    (nn.LSTM(2), [(2, 4, 3), (2, 2), (2, 2)], lambda *a: unrolled(nn.LSTM, a[3:], *a[:3])[1]),
+    (nn.Conditional(nn.Dense(4), nn.Tanh()), [(5,), *ROWS], lambda _, x, w, b: x @ w.T + b),
     (nn.Conv1D(6, 3, 2, 1, 2, dilation=2), LINE, lambda *a: conv(*a, 2, 1, 2, 2)),
     (nn.Conv2D(3, 3, padding="same"), IMAGE, lambda *a: conv(*a, padding=1)),
     (nn.ConvTranspose1D(3, 3, 2), LINE, conv_transpose),
