@@ -10,12 +10,12 @@ import sys
 
 import numpy as np
 
-from benchmarks import bundles, elementwise, encoder, files, fused, models, training
+from benchmarks import bundles, elementwise, encoder, files, fused, loops, models, training
 from benchmarks.harness import Row, Sweep, measure
 
 ROWS = {
     row.name: row
-    for module in (elementwise, files, fused, training, models, bundles, encoder)
+    for module in (elementwise, files, fused, training, loops, models, bundles, encoder)
     for row in module.ROWS
 }
 LIBRARIES = ("ccvnn", "numpy", "torch", "jax", "numexpr", "numba", "scikit-learn", "onnxruntime")

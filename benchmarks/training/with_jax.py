@@ -8,7 +8,7 @@ from benchmarks.harness import Job
 from benchmarks.training.problems import STEPS, adam_step, initial_state, objective
 
 
-def _job(loss, problem, scan):
+def adam_job(loss, problem, scan):
     jax.config.update("jax_enable_x64", problem.batch[0].dtype == "float64")
     one = partial(adam_step, jnp, jax, loss)
 
@@ -30,7 +30,7 @@ def _job(loss, problem, scan):
 
 
 def plain(problem, mode, scan):
-    return _job(partial(objective, jnp, jax, mode, problem.activation), problem, scan)
+    return adam_job(partial(objective, jnp, jax, mode, problem.activation), problem, scan)
 
 
 def _conv(x, weight, bias, stride=1, padding=0):
@@ -62,4 +62,4 @@ def classifier(problem):
         log_p = jax.nn.log_softmax(problem.forward(BLOCKS, params, x))
         return -jnp.take_along_axis(log_p, y[:, None], 1).mean()
 
-    return _job(loss, problem, scan=False)
+    return adam_job(loss, problem, scan=False)
