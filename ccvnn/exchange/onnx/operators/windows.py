@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ccvnn import ops
+from ccvnn import primitives as p
 from ccvnn.exchange.onnx.operators.reductions import lowest
 from ccvnn.exchange.onnx.operators.table import choose, operator, operators
 from ccvnn.primitives.windows import Slide, unfold
@@ -44,7 +45,12 @@ def _padded(x: Any, margins: Margins, fill: Any = 0) -> Any:
     """Pad the spatial axes of an array whose channels are last."""
     if not any(map(any, margins)):
         return x
-    return np.pad(x, [(0, 0), *margins, (0, 0)], constant_values=fill)
+    if min(map(min, margins)) < 0:
+        raise ValueError("the pads cannot be negative")
+    # In one step, where np.pad would copy the array for each axis.
+    node, pairs = lift(x).node, list(zip(x.shape, [(0, 0), *margins, (0, 0)], strict=True))
+    canvas = p.full(tuple(n + sum(margin) for n, margin in pairs), fill, node)
+    return wrap(p.assemble.update(canvas, tuple(p.Span(m[0], 1, n) for n, m in pairs), node))
 
 
 @operator("Conv")
