@@ -75,6 +75,14 @@ def test_floats_are_not_taken_for_indices():
         ccvnn.onnx.load(attention())(normal(2, 3))
 
 
+def test_integers_are_narrowed_only_if_they_fit():
+    model = ccvnn.onnx.load(parse("(uint8[1] x) => (uint8[1] y) { y = Identity(x) }"))
+    assert_same(model([200]), [np.uint8([200])])
+    for call in (lambda: model([-1]), ccvnn.jit(lambda: model([256]))):
+        with pytest.raises(OverflowError, match="'x' has an integer that does not fit in uint8"):
+            call()
+
+
 def test_parameters_are_live_and_are_not_compiled_in():
     model, x = ccvnn.onnx.load(mlp()), normal(3, 4)
     doubled = ccvnn.jit(lambda x: 2 * model(x)[0])
@@ -128,8 +136,10 @@ def test_shape_arithmetic_is_folded():
 def test_shape_arithmetic_on_free_axes(tmp_path):
     model = ccvnn.onnx.load(attention())
     ccvnn.onnx.save(tmp_path / "again.onnx", model, [Spec((None, None), "int64")])
+    ccvnn.export(tmp_path / "bundle", {"run": (model, [Spec((None, None), "int64")])})
     for ids in (np.arange(10).reshape(2, 5), np.arange(3).reshape(3, 1)):
         assert_same(runtime(tmp_path / "again.onnx")(ids), model(ids))
+        assert_same(ccvnn.Bundle(tmp_path / "bundle")["run"](ids), model(ids))
 
 
 def test_an_input_that_decides_a_shape_is_static():

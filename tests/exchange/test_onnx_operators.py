@@ -1,27 +1,10 @@
 """Operators against ONNX Runtime, with settings and opsets that the node tests leave out."""
 
 import numpy as np
-import onnx
 import pytest
 
 import ccvnn
-from tests.exchange.onnx_models import check_loaded, normal
-
-
-def one_node(kind, x, *weights, outputs=1, opset=21, **attributes):
-    """Return a model of one node, whose inputs after the first are stored in it."""
-    helper = onnx.helper
-    stored = {f"w{i}": np.asarray(w) for i, w in enumerate(weights) if w is not None}
-    names = ["x", *(f"w{i}" * (w is not None) for i, w in enumerate(weights))]
-    results = [f"y{i}" for i in range(outputs)]
-    graph = helper.make_graph(
-        [helper.make_node(kind, names, results, **attributes)],
-        kind,
-        [helper.make_tensor_value_info("x", helper.np_dtype_to_tensor_dtype(x.dtype), x.shape)],
-        [helper.make_empty_tensor_value_info(name) for name in results],
-        [onnx.numpy_helper.from_array(w, name) for name, w in stored.items()],
-    )
-    return helper.make_model(graph, ir_version=10, opset_imports=[helper.make_opsetid("", opset)])
+from tests.exchange.onnx_models import check_loaded, normal, one_node
 
 
 def windows(rng):

@@ -12,7 +12,7 @@ from ccvnn.trace.tree import flatten
 from tests.cases import CASES
 from tests.cases.table import Real
 from tests.checks import assert_same
-from tests.exchange.onnx_models import normal, runtime
+from tests.exchange.onnx_models import check_saved, normal, runtime
 from tests.test_cases import VARIANTS
 
 
@@ -23,18 +23,6 @@ def path(tmp_path):
 
 def free_batch(x):
     return Spec((None, *x.shape[1:]), x.dtype)
-
-
-def check_saved(path, function, specs, *examples):
-    """Return the kinds of operator in the file. It also loads back."""
-    ccvnn.onnx.save(path, function, specs)
-    onnx.checker.check_model(path, full_check=True)
-    theirs, again = runtime(path), ccvnn.onnx.load(path)
-    for arguments in examples:
-        expected = ccvnn.jit(function)(*arguments)
-        assert_same(theirs(*flatten(arguments)[0]), expected, slack=3)
-        assert_same(again(*flatten(arguments)[0]), expected, slack=3)
-    return {node.op_type for node in onnx.load(path).graph.node}
 
 
 def check_model(path, model, x):

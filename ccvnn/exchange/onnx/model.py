@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import onnx
 
+from ccvnn import primitives as p
 from ccvnn.exchange.onnx.blocks import Block
 from ccvnn.exchange.onnx.reading import Context, Reader, opsets_of, parse
 from ccvnn.exchange.onnx.values import DTYPES, DecidesShapeError, is_sizes
@@ -17,7 +18,6 @@ from ccvnn.trace import (
     Variable,
     active_trace,
     begin_operation,
-    is_weak,
     lift,
     node_of,
     wrap,
@@ -47,8 +47,8 @@ class Input(NamedTuple):
         traced = any(isinstance(leaf, Symbol) for leaf in flatten(x)[0])
         value = lift(x) if traced else as_array(x)
         dtype = value.dtype if self.dtype is None else self.dtype
-        fits = is_weak(x) and value.dtype.kind == "i" and dtype.kind == "u"
-        if not (fits or np.can_cast(value.dtype, dtype, "same_kind")):
+        integers = value.dtype.kind in "iu" and dtype.kind in "iu"
+        if not (integers or np.can_cast(value.dtype, dtype, "same_kind")):
             raise TypeError(f"the input {self.name!r} is {dtype}, so it cannot take {value.dtype}")
         if self.shape is not None and (
             len(self.shape) != value.ndim
@@ -57,7 +57,12 @@ class Input(NamedTuple):
             )
         ):
             raise ValueError(f"the input {self.name!r} has shape {self.shape}, not {value.shape}")
-        return wrap(node_of(value, dtype)) if traced else value.astype(dtype, copy=False)
+        converted = value if value.dtype == dtype else value.astype(dtype)
+        if integers and converted is not value and (traced or np.any(converted != value)):
+            message = f"the input {self.name!r} has an integer that does not fit in {dtype}"
+            fits = p.ensure(lift(converted == value).node, OverflowError, message)
+            return wrap(p.where(fits, node_of(converted), 0))
+        return wrap(node_of(converted)) if traced else converted
 
 
 def _declared(name: str, kind: onnx.TypeProto, reader: Reader) -> Input:

@@ -1,7 +1,6 @@
 """Writing a function or a model to an ONNX file."""
 
 import os
-import tempfile
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -9,8 +8,8 @@ from typing import Any
 import onnx
 from onnx import helper, numpy_helper
 
-from ccvnn import primitives as p
 from ccvnn.compiler.control import finalize
+from ccvnn.exchange.atomic import in_place_of
 from ccvnn.exchange.onnx.translations import Writer
 from ccvnn.exchange.tracing import Traced, trace_on_specs
 from ccvnn.graph import Dim, Node
@@ -43,12 +42,9 @@ def save(
     NotImplementedError
         Lists every operation that ONNX cannot express, each with a line that uses it.
     """
-    target = Path(path).resolve()
-    data = _model(trace_on_specs(fn, specs), input_names, output_names).SerializeToString()
-    with tempfile.TemporaryDirectory(dir=target.parent) as folder:
-        draft = Path(folder, target.name)
-        draft.write_bytes(data)
-        draft.replace(target)
+    model = _model(trace_on_specs(fn, specs), input_names, output_names)
+    with in_place_of(Path(path)) as draft:
+        draft.write_bytes(model.SerializeToString())
 
 
 def _names(given: Sequence[str] | None, stem: str, count: int) -> list[str]:
@@ -84,8 +80,7 @@ def _model(traced: Traced, input_names: Any, output_names: Any) -> onnx.ModelPro
         ]
         raise NotImplementedError("ONNX cannot express these operations:" + "".join(lines))
 
-    constants = [p.constant.value(x) for x in w.names if x.op is p.constant]
-    if sum(x.nbytes for x in [*weights.values(), *constants]) > MAX_BYTES:
+    if w.bytes + sum(x.nbytes for x in weights.values()) > MAX_BYTES:
         raise ValueError("an ONNX file holds 2 GB of weights, and these are more. Export a bundle")
     result = w.graph(
         zip(inputs, [x.spec for x in graph.inputs], strict=False),

@@ -44,9 +44,14 @@ def dtype_of(code: int) -> np.dtype[Any]:
     return DTYPES[code]
 
 
+def is_known(x: Any) -> bool:
+    """Say whether a value is at hand while tracing."""
+    return not isinstance(x, Symbol) or x.is_known()
+
+
 def known(x: Any) -> NDArray[Any]:
     """Return the value of a tensor that decides a shape."""
-    if isinstance(x, Symbol) and not x.is_known():
+    if not is_known(x):
         raise DecidesShapeError(x.node)
     return x.plain() if isinstance(x, Symbol) else np.asarray(x)
 

@@ -51,6 +51,7 @@ class Writer:
         self.taken: set[str] = set()
         self.refused: dict[str, Any] = {}  # with the user's line
         self.lengths: dict[Any, Any] = {}  # where a free axis is, and the value of each expression
+        self.bytes = 0  # of constants
         self._counter = itertools.count()
 
     def fresh(self, stem: str) -> str:
@@ -86,6 +87,7 @@ class Writer:
             x = np.array(x, np.int64)
         key = x.dtype, x.shape, x.tobytes()
         if key not in self._constants:
+            self.root.bytes += x.nbytes
             self._constants[key] = self("Constant", value=numpy_helper.from_array(np.asarray(x)))
         return self._constants[key]
 
@@ -118,7 +120,7 @@ class Writer:
 
     def _translated(self, node: Node) -> Any:
         current_source.set(node.source)
-        if 0 in node.shape:  # runtimes stumble over empty operands
+        if 0 in node.shape and node.dtype.kind != "V":  # runtimes stumble over empty operands
             return self("Reshape", np.zeros(0, node.dtype), node.shape, allowzero=1)
         try:
             if node.op.name not in TRANSLATIONS:
