@@ -13,6 +13,8 @@ from ccvnn import Bundle, Spec
 from ccvnn.exchange.bundles.operations import OPERATIONS
 from ccvnn.graph import Op
 from ccvnn.store import FormatError
+from ccvnn.trace.tree import flatten
+from tests.checks import assert_same
 from tests.exchange.fuzz import put_together, taken_apart
 
 pytestmark = pytest.mark.sanitized
@@ -36,8 +38,28 @@ def test_the_docs_list_every_op_with_its_attributes():
     assert listed == {"tensor": ["name"]} | {k: [*v.attributes] for k, v in OPERATIONS.items()}
 
 
+def test_a_file_of_version_1_still_runs():
+    """The archive has a bundle that uses every op, with arguments and results. Never rewrite it."""
+    with np.load(HERE / "bundle-version-1.npz") as stored:
+        bundle = Bundle(stored["bundle"])
+        assert (bundle.name, len(bundle)) == ("version 1", 97)
+        for name, entry in bundle.items():
+            args = [stored[key] for i in range(9) if (key := f"{name}|{i}") in stored]
+            results = np.concatenate([np.ravel(x) for x in flatten(entry(*args))[0]], dtype=float)
+            assert_same(results, stored[f"{name}|results"], slack=10**7)  # some is in float32
+
+
 def node(op, *inputs, **attributes):
     return {"op": op, "inputs": list(inputs), **attributes}
+
+
+IDENTITY = {"inputs": [{"dtype": "bool", "shape": [3]}], "nodes": [], "outputs": [0]}
+SLICING = {"reverse": False, "carried": 0, "sliced": 1, "stacked": 1}
+
+
+def nested(depth):
+    inner = [node("checkpoint", 0, body=nested(depth - 1))] if depth else []
+    return IDENTITY | {"nodes": inner}
 
 
 @pytest.fixture
@@ -77,6 +99,11 @@ def called(bundle, n):
         (node("unfold", 0, first=1, slides=[[2, 0, 1]]), "does not fit"),
         (node("ensure", 2, error="exec", message="1"), "not one of"),
         (node("tensor", name="w"), "no tensor 'w'"),
+        (node("switch", 2, branches=[IDENTITY]), "cannot take bool"),
+        (node("checkpoint", 1, body=IDENTITY), "do not fit"),
+        (node("loop", 2, body=IDENTITY, length=4, **SLICING), "cannot take bool"),
+        (node("loop", 2, body=IDENTITY, length=None, **SLICING), "cannot take bool"),
+        (node("checkpoint", 2, body=nested(40)), "nested over 32 deep"),
         (node("sin", 0, out=1), "expected an object"),
     ],
 )

@@ -9,7 +9,7 @@ import numpy as np
 from ccvnn import primitives as p
 from ccvnn.exchange.bundles import fields
 from ccvnn.exchange.bundles.container import Pool
-from ccvnn.exchange.bundles.nesting import GRAPH
+from ccvnn.exchange.bundles.nesting import GRAPH, GRAPHS
 from ccvnn.exchange.bundles.operations import OPERATIONS, describe
 from ccvnn.graph import Dim, Graph, Node, Spec, postorder
 from ccvnn.store import UnsupportedError
@@ -84,7 +84,7 @@ class Decoder:
             except ValueError as error:
                 op = node.get("op") if type(node) is dict else None
                 raise ValueError(f"node {position} ({fields.shown(op)}): {error}") from None
-        return _picked(outputs, values)
+        return _arrays(_picked(outputs, values))
 
     def _results(self, stored: Any, values: list[Node]) -> list[Node]:
         name = fields.text(stored.get("op") if type(stored) is dict else None, {})
@@ -98,13 +98,12 @@ class Decoder:
         inputs = _picked(fields.members(stored, "op", "inputs", *kinds)[1], values)
         require(arity in (None, len(inputs)), f"it takes {arity} inputs, not {len(inputs)}")
         attributes = {key: self._attribute(kind, stored[key]) for key, kind in kinds.items()}
-        built = build(*inputs, **attributes)
-        results = [built] if isinstance(built, Node) else list(built)
-        for result in results:
-            fields.within_limits(result.shape)
-        return results
+        built = build(*(inputs if name == "loop" else _arrays(inputs)), **attributes)
+        return list(map(_settled, [built] if isinstance(built, Node) else built))
 
     def _attribute(self, kind: Any, stored: Any) -> Any:
+        if kind is GRAPHS:
+            return list(map(self._subgraph, _any_list(stored, {})))
         return self._subgraph(stored) if kind is GRAPH else kind(stored, self._sizes)
 
     def _subgraph(self, stored: Any) -> Graph:
@@ -123,3 +122,17 @@ def _picked(numbers: Any, values: list[Node]) -> list[Node]:
     ):
         raise ValueError("it refers to a value that no earlier node gives")
     return [values[i] for i in numbers]
+
+
+def _arrays(values: list[Node]) -> list[Node]:
+    require(not any(map(p.is_stack, values)), "only a loop can read a stack")
+    return values
+
+
+def _settled(value: Node) -> Node:
+    """Return a result, or zeros if it is empty.
+
+    Work for an empty batch is then dropped, along with any index into it that a rule has assumed.
+    """
+    is_empty = 0 in fields.within_limits(value.shape) and not p.is_stack(value)
+    return p.full(value.shape, 0, value) if is_empty else value

@@ -52,6 +52,10 @@ def describe(node: Node) -> tuple[str, dict[str, Any]]:
     """Return the name and the attributes that a node is stored under."""
     if node.op is p.size:
         return "size", {"dtype": node.dtype, "value": node.params[1]}
+    if node.op is p.recall:
+        return "recall", {}
+    if isinstance(node.op, p.Switch):
+        return "switch", {"branches": node.params}
     if node.op is p.assemble:
         _, windows, overwrites = node.params
         if overwrites:
