@@ -86,6 +86,7 @@ def called(bundle, n):
         (node("add", 0), "takes 2 inputs"),
         (node("add", 0, 1), "cannot take float32"),
         (node("sin", 1), "cannot take int64"),
+        (node("logical_and", 1, 1), "cannot take int64"),
         (node("where", 0, 0, 0), "cannot take"),
         (node("cast", 0, dtype="object"), "not a dtype"),
         (node("sum", 0, axes=[1, 1]), "lacks the axes"),

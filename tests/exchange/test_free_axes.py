@@ -113,6 +113,16 @@ def test_any_size(name, exported):
         assert_same(entry(rows(n, 3)), function(rows(n, 3)), slack=100)
 
 
+def test_an_ode_over_any_times_and_any_batch(exported):
+    def solution(y, t):
+        return ccvnn.vmap(lambda y: ccvnn.odeint(lambda y, t: np.sin(t) - y**3, y, t))(y)
+
+    entry = exported(solution, ROWS, Spec((None,), "float64"))
+    for n, times in ((0, 3), (1, 1), (4, 6)):
+        arguments = rows(n, 3), np.linspace(0, 2, times)
+        assert_same(entry(*arguments), solution(*arguments))
+
+
 def test_a_function_that_needs_rows_says_how_many(exported):
     def function(x):
         return np.concatenate([[x[2]], x[:-1]]) + x - x.max(0)
@@ -157,8 +167,17 @@ def wired():
     return nn.Model(x, [nn.Concatenate(0)(scores, scores), nn.Attention()(h, x, h)])
 
 
+def conditional():
+    x = nn.Input()
+    return nn.Model(
+        x, nn.Conditional(nn.Dense(3), nn.Tanh())(nn.Command(lambda x: x[:, 0] > 0)(x), x)
+    )
+
+
 LAYERS = [
     (wired(), (None, 2, 4)),
+    (nn.Sequential([nn.GRU(3, return_sequences=True), nn.LSTM(2, go_backwards=True)]), (None, 2)),
+    (conditional(), (3,)),
     (
         nn.Sequential([nn.Command(lambda x: (x > 0).astype(int), [nn.IN]), nn.Embedding(2, 3)]),
         (None,),

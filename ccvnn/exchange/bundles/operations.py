@@ -104,6 +104,7 @@ def _has_loop(ufunc: np.ufunc, *dtypes: np.dtype[Any]) -> bool:
 def _ufunc(op: p.Elementwise, *inputs: Node) -> Node:
     node = op.node(inputs)
     takes(_has_loop(op.reference, *[x.dtype for x in inputs], node.dtype), *inputs)
+    takes(inputs[0].dtype == bool or not op.name.startswith("logical"), *inputs)
     # NumPy's loop would raise from a kernel at an integer's negative power.
     return UFUNCS[np.power](*inputs) if op is p.power else node
 
