@@ -10,12 +10,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ccvnn import primitives as p
+from ccvnn.graph import substitute
 from ccvnn.solvers.common import as_vector
 from ccvnn.trace import lift, node_of, wrap
 from ccvnn.trace.checks import require
 from ccvnn.trace.tree import flatten, map_leaves, match, unflatten
 from ccvnn.transforms import custom_vjp, scan, stop_gradient, while_loop
 from ccvnn.transforms.compiled import check_callable, transformed
+from ccvnn.transforms.control.scope import Scope
 
 # Each stage's place in the step, and its weights for the slopes so far. The last is the result.
 _STAGES = (
@@ -71,7 +73,8 @@ def odeint(
     args : tuple
     rtol, atol : float or array_like, or containers like `y0`
         Each step keeps each element's estimated error below ``atol + rtol * abs(y)``. Both are
-        1.5e-8 by default, and 1.2e-5 for float32.
+        1.5e-8 by default, and 1.2e-5 for float32. If an array in `y0` is below 1 throughout and not
+        all zeros, its default `atol` is scaled by its largest magnitude.
     max_step : float
         The longest step. Set it if `f` has brief events that a step could miss.
     max_steps : int
@@ -113,17 +116,7 @@ class _Solution:
         y0 = map_leaves(_as_real, y0)
         first, structure = flatten(y0)
         require(first, f"y0 has no numbers in it: {y0!r:.80}")
-
-        def slope_at(y: Leaves, time: Any) -> Leaves:
-            # Like the Python float that SciPy passes, the time leaves dtypes alone.
-            state = unflatten(structure, [each.copy() for each in y])
-            result = self.f(state, wrap(time.node, weak=True), *args)
-            slopes = []
-            for like, (path, slope) in zip(y, match(y0, result, "f's result"), strict=True):
-                slopes.append(wrap(node_of(slope, like.dtype)))
-                shape = slopes[-1].shape
-                require(shape == like.shape, f"{path} has shape {shape}, but y has {like.shape}")
-            return slopes
+        slope_at = _traced_once(self.f, y0, args)
 
         span = stop_gradient(np.sum(abs(t[1:] - t[:-1])))
         span = _ensured(span, np.isfinite(span + t[0]), ValueError, "odeint's times must be finite")
@@ -134,6 +127,37 @@ class _Solution:
         _, later = scan(stepper.cross, (first, slope_at(first, t[0]), size), (t[:-1], t[1:]))
         pairs = zip(first, later, strict=True)
         return unflatten(structure, [np.concatenate([a[None], b]) for a, b in pairs])
+
+
+def _traced_once(f: Callable[..., Any], y0: Any, args: Any) -> Callable[[Leaves, Any], Leaves]:
+    """Return `f` as a function of leaves.
+
+    A model's ids count the calls of its layers, and must not depend on our number of stages.
+    """
+    first, structure = flatten(y0)
+    *y, time = inputs = [p.placeholder(x.node.spec) for x in (*first, lift(0.0))]
+
+    def slopes() -> Leaves:
+        # Like the Python float that SciPy passes, the time leaves dtypes alone.
+        result = f(unflatten(structure, list(map(wrap, y))), wrap(time, weak=True), *args)
+        found = []
+        for like, (path, slope) in zip(y, match(y0, result, "f's result"), strict=True):
+            node = node_of(slope, like.dtype)
+            fits = node.shape == like.shape or node.size == like.size == 1
+            require(fits, f"{path} has shape {node.shape}, but y has {like.shape}")
+            found.append(wrap(p.reshape(node, like.shape)))
+        return found
+
+    scope = Scope()
+    outputs = scope.bound([x.node for x in scope.call(slopes)])
+    message = "odeint's f cannot draw random numbers or update a state: call models in test mode"
+    require(not scope.writes, message)
+
+    def slope_at(y: Leaves, time: Any) -> Leaves:
+        replacements = dict(zip(inputs, map(node_of, [*y, time]), strict=True))
+        return list(map(wrap, substitute(outputs, replacements)))
+
+    return slope_at
 
 
 @dataclass
@@ -188,8 +212,9 @@ class _Stepper:
         size = np.where(rests, np.minimum(size, np.maximum(taken, RESTING_STEP * self.span)), size)
         size = np.where(is_good & is_last, np.maximum(size, walk.size), size)  # it was cut short
 
-        # A rejected step may have met NaN, which would spoil the derivatives by what f captures.
-        # So they come from a second step, of length 0 in that case, which only they compute.
+        # A rejected step may have met NaN, and a mask does not keep that out of every derivative
+        # (not linalg's, say). So they come from a second step, of length 0 in that case, which is
+        # dead code if none is asked for.
         done = np.where(is_good, reach, walk.done)
         pairs = zip([*y, *slope], [*walk.y, *walk.slope], strict=True)
         values = stop_gradient([np.where(is_good, new, old) for new, old in pairs])
@@ -238,7 +263,10 @@ def _tolerances(y0: Any, given: Any, name: str) -> Leaves:
     """Return a tolerance for each leaf of the state."""
     found = []
     for like, (path, each) in zip(flatten(y0)[0], match(y0, given, name, prefix=True), strict=True):
-        default = max(2**-26, 100 * float(np.finfo(like.dtype).eps))
+        default: Any = max(2**-26, 100 * float(np.finfo(like.dtype).eps))
+        if name == "atol":  # or a state in small units would count as zero
+            largest = np.max(abs(like), initial=0)
+            default = default * np.where((largest > 0) & (largest < 1), largest, 1)
         each = stop_gradient(wrap(node_of(default if each is None else each, like.dtype)))
         fits = p.broadcast_shapes(each.shape, like.shape) == like.shape
         require(fits, f"{path} has shape {each.shape}, but y has {like.shape}")

@@ -115,7 +115,7 @@ def test_derivatives_of_a_state_at_rest():
 def test_a_rejected_step_leaves_no_nan():
     def level(w):  # the first step tried is too long, and takes the root of a negative number
         def f(y, t):
-            return np.where(t <= 1, -((np.sqrt(y) @ w) ** 2), 0)
+            return np.where(t <= 1, -(np.linalg.solve(np.linalg.inv(w), np.sqrt(y)) ** 2), 0)
 
         return ccvnn.odeint(f, np.ones(2), [0, 1, 1e4])[1]
 
@@ -145,6 +145,38 @@ def test_trees_dtypes_and_tolerances():
     assert (found["x"].dtype, found["v"][1].dtype) == (np.float32, np.float64)
     np.testing.assert_allclose(found["x"], np.cos(t)[:, None, None] * y0["x"], atol=1e-4)
     np.testing.assert_allclose(found["v"][1], t**2)
+
+
+def test_a_state_in_small_units():
+    found = ccvnn.odeint(lambda y, t: [y[1], -y[0]], [1e-12, 0], [0, 300])
+    np.testing.assert_allclose(found[-1], [1e-12 * np.cos(300), -1e-12 * np.sin(300)], atol=1e-17)
+
+
+def test_a_field_that_takes_derivatives_and_branches():
+    def hamiltonian(y, k):
+        return (ccvnn.cond(y[0] < 2, lambda: k, lambda: 0.0) * y[0] ** 2 + y[1] ** 2) / 2
+
+    def final(k):
+        return ccvnn.odeint(
+            lambda y, t: ccvnn.grad(hamiltonian)(y, k)[::-1] * [1, -1], [1, 0], [0, 3]
+        )[-1, 0]
+
+    assert ccvnn.value_and_grad(final)(4.0) == pytest.approx((np.cos(6), -0.75 * np.sin(6)), 1e-6)
+
+
+def test_in_a_layer_it_counts_as_one_call():
+    class Flow(nn.Layer):
+        def __init__(self, field):
+            super().__init__()
+            self.field = field
+
+        def forward(self, x):
+            return ccvnn.odeint(lambda y, t: self.field(y), x, [0, 1])[-1]
+
+    model = nn.Sequential([Flow(nn.Dense(2)), nn.Dense(1)]).build(np.ones((3, 2)))
+    assert list(model.parameters()) == ["t-0-0", "t-0-1", "t-1-0", "t-1-1"]
+    with pytest.raises(ValueError, match="call models in test mode"):
+        Flow(nn.Dropout(0.5))(np.ones((3, 2)), training=True)
 
 
 def test_times_that_go_nowhere_or_to_the_edge():
