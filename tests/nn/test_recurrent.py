@@ -99,3 +99,12 @@ def test_it_learns_to_remember(kind):
     model = nn.Sequential([kind(8), nn.Dense(1)])
     history = model.fit(x, x[:, 0], loss="mse", optimizer=optim.Adam(0.02), epochs=60, rng=0)
     assert history["loss"][-1] < 0.02
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_any_batch_size_and_length_in_a_bundle(kind, tmp_path):
+    layer, _ = built(kind, return_sequences=True, go_backwards=True)
+    ccvnn.export(tmp_path / "b", {"run": (layer, [ccvnn.Spec((None, None, 3), "float64")])})
+    run = ccvnn.Bundle(tmp_path / "b")["run"]
+    for x in (X, X[:1, :2]):
+        np.testing.assert_allclose(run(x), layer(x))

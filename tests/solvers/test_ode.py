@@ -234,3 +234,12 @@ def test_fitting_an_equation():
         populations, t, reference(lotka_volterra, [2, 1], t, rates), [1.2, 0.8, 2.5, 1.2]
     )
     np.testing.assert_allclose(found, rates, rtol=1e-6)
+
+
+def test_in_a_bundle_with_any_number_of_states_and_times(tmp_path):
+    spec = ccvnn.Spec((None,), "float64")
+    solve = lambda y0, t: ccvnn.odeint(decay, y0, t, 0.5)  # noqa: E731
+    ccvnn.export(tmp_path / "b", {"solve": (solve, [spec, spec])})
+    y0, t = np.array([1.0, 2, 3]), np.linspace(0, 2, 5)
+    found = ccvnn.Bundle(tmp_path / "b")["solve"](y0, t)
+    np.testing.assert_allclose(found, np.outer(np.exp(-t / 2), y0))
