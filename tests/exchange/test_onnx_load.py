@@ -142,6 +142,40 @@ def test_shape_arithmetic_on_free_axes(tmp_path):
         assert_same(ccvnn.Bundle(tmp_path / "bundle")["run"](ids), model(ids))
 
 
+@pytest.mark.parametrize(
+    "body",
+    [
+        "k = Range(one, n, two)  y = Gather(x, k)",
+        "k = Range(n, one, back)  y = Cast<to = 1>(k)",
+        "m = Sub(two, n)  k = Div(m, two)  y = Cast<to = 1>(k)",
+        "k = Equal(n, two)  y = Cast<to = 1>(k)",
+        "k = Min(n, two)  m = Unsqueeze(k, zero)  y = Slice(x, zero, m)",
+        "k = Div(shape, two)  y = Slice(x, k, far)",
+        "k = Mod(shape, two)  y = ConstantOfShape(k)",
+        "y = Slice(x, last, before, zero, last)",
+        "y = Tile(x, shape)",
+    ],
+)
+def test_each_size_of_a_free_axis_gives_its_own_result(tmp_path, body):
+    graph = f"""(float[n] x) => (float[] y)
+        <int64 one = {{1}}, int64 two = {{2}}, int64 back = {{-2}},
+        int64[1] zero = {{0}}, int64[1] last = {{-1}}, int64[1] far = {{{2**63 - 1}}},
+        int64[1] before = {{{1 - 2**63}}}> {{ shape = Shape(x)  n = Squeeze(shape)  {body} }}"""
+    model = ccvnn.onnx.load(parse(graph))
+    ccvnn.export(tmp_path / "bundle", {"run": (model, [Spec((None,), "float32")])})
+    for x in map(normal, range(1, 6)):
+        assert_same(ccvnn.Bundle(tmp_path / "bundle")["run"](x), runtime(parse(graph))(x))
+
+
+def test_a_layer_is_copied_and_checkpointed(tmp_path):
+    layer, x = ccvnn.onnx.Layer(ccvnn.onnx.load(mlp()), outputs=[0]), normal(8, 4)
+    layer.fit(x, x[:, :1], loss="mse", epochs=2, rng=0, verbose=False)
+    layer.save(tmp_path / "tuned.ckpt")
+    twin = layer.copy().build(x)
+    twin.load(tmp_path / "tuned.ckpt")
+    assert_same([twin(x), pickle.loads(pickle.dumps(layer))(x)], [layer(x)] * 2)
+
+
 def test_an_input_that_decides_a_shape_is_static():
     graph = """(float[12] x, int64[2] half) => (float[a, b] y) {
         shape = Add(half, half)  y = Reshape(x, shape)
@@ -180,7 +214,9 @@ def test_one_error_lists_all_that_is_unsupported():
     )
 
 
-@pytest.mark.parametrize(("opset", "message"), [(6, "before opset 11"), (1000, "after opset")])
+@pytest.mark.parametrize(
+    ("opset", "message"), [(6, "before opset 11"), (1000, "newer than the onnx")]
+)
 def test_opsets_out_of_range(opset, message):
     with pytest.raises(NotImplementedError, match=f"Add .*{message}"):
         ccvnn.onnx.load(parse("(float x) => (float y) { y = Add(x, x) }", opset))

@@ -171,14 +171,12 @@ class Reader:
             self._operators.add(f"{kind} (opset {opset} has none)")
             return None
         schema = defs.get_schema(kind, opset)
-        if defs.get_schema(kind, max(opset, OLDEST_OPSET)).since_version > opset and (
-            kind,
-            schema.since_version,
-        ) != ("Scan", 9):  # which lacks only negative axes
+        is_old = defs.get_schema(kind, max(opset, OLDEST_OPSET)).since_version > opset
+        if is_old and (kind, schema.since_version) != ("Scan", 9):  # it lacks only negative axes
             self._operators.add(f"{kind} (as it was before opset {OLDEST_OPSET})")
-        elif schema.since_version > NEWEST_OPSET or opset > max(
-            defs.onnx_opset_version(), NEWEST_OPSET
-        ):
+        elif opset > defs.onnx_opset_version():
+            self._operators.add(f"{kind} (opset {opset} is newer than the onnx package)")
+        elif schema.since_version > NEWEST_OPSET:
             self._operators.add(f"{kind} (as it is after opset {NEWEST_OPSET})")
         else:
             return schema
@@ -255,9 +253,12 @@ class Expansion:
         schema: Any = defs.get_schema(self._node.op_type, self._opset)
         version = _nearest(schema.context_dependent_function_opset_versions, self._opset)
         types = [_type_of(x).SerializeToString() for x in inputs]
-        text = schema.get_context_dependent_function_with_opset_version(
-            version, self._node.SerializeToString(), types
-        )
+        try:
+            text = schema.get_context_dependent_function_with_opset_version(
+                version, self._node.SerializeToString(), types
+            )
+        except onnx.shape_inference.InferenceError as error:
+            raise ValueError(str(error)) from None
         if not text:
             raise ValueError("ONNX has no definition of it for these inputs and attributes")
         reader, bound = Reader(), {x.name: x for x in self._node.attribute}

@@ -10,7 +10,7 @@ from ccvnn import ops
 from ccvnn import primitives as p
 from ccvnn.exchange.onnx.operators.table import choose, operator, operators
 from ccvnn.exchange.onnx.values import dtype_of, is_sizes, only
-from ccvnn.graph.dim import is_surely_natural
+from ccvnn.graph.dim import is_surely_natural, larger, smaller
 from ccvnn.ops.command import in_single_precision
 from ccvnn.trace import lift, wrap
 
@@ -23,8 +23,14 @@ def _binary(ufunc: np.ufunc) -> Callable[..., Any]:
     return lambda a, b: ufunc(a, b)
 
 
-def _variadic(ufunc: np.ufunc) -> Callable[..., Any]:
-    return lambda *xs: functools.reduce(ufunc, xs)
+def _variadic(function: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda *xs: functools.reduce(function, xs)
+
+
+def _on_each_size(usual: Callable[..., Any], exact: Callable[..., Any]) -> Callable[..., Any]:
+    """Return a function of two tensors, which applies `exact` to the elements of shapes."""
+    each = np.frompyfunc(exact, 2, 1)
+    return lambda a, b: np.asarray(each(a, b)) if is_sizes(a) or is_sizes(b) else usual(a, b)
 
 
 _UFUNCS = {
@@ -73,8 +79,8 @@ operators(
         "Add": _binary(np.add),
         "Mul": _binary(np.multiply),
         "Sub": _binary(np.subtract),
-        "Max": _variadic(np.maximum),
-        "Min": _variadic(np.minimum),
+        "Max": _variadic(_on_each_size(np.maximum, larger)),
+        "Min": _variadic(_on_each_size(np.minimum, smaller)),
         "Where": lambda condition, a, b: np.where(condition, a, b),
     },
     on_sizes=True,
@@ -83,7 +89,6 @@ operators(
 operators(
     {
         "Mean": lambda *xs: functools.reduce(np.add, xs) / len(xs),
-        "Mod": lambda a, b, *, fmod=0: np.fmod(a, b) if fmod else a % b,
         "Sum": _variadic(np.add),
     }
 )
@@ -126,6 +131,11 @@ def divide(a: Any, b: Any) -> Any:
     if is_sizes(a) or is_sizes(b):
         return np.vectorize(_divide_sizes, [object])(a, b)
     return a / b if a.dtype.kind == "f" else (a - np.fmod(a, b)) // b
+
+
+@operator("Mod", on_sizes=True)
+def modulo(a: Any, b: Any, *, fmod: int = 0) -> Any:
+    return _on_each_size(np.fmod, lambda a, b: a - _divide_sizes(a, b) * b)(a, b) if fmod else a % b
 
 
 @operator("Pow")

@@ -11,6 +11,7 @@ from ccvnn import primitives as p
 from ccvnn.exchange.onnx.operators.table import choose, operator, operators
 from ccvnn.exchange.onnx.values import dtype_of, is_sizes, known, only, sizes
 from ccvnn.graph import Dim
+from ccvnn.graph.dim import larger
 from ccvnn.trace import lift, wrap
 from ccvnn.trace.functions.arguments import at
 
@@ -62,11 +63,11 @@ def eye_like(x: Any, *, dtype: int | None = None, k: int = 0) -> Any:
 @operator("Range", raw=True)
 def range_(start: Any, limit: Any, delta: Any, *, stash_type: int = 1) -> Any:
     start, limit, delta = (known(x).reshape(()) for x in (start, limit, delta))
-    if is_sizes(start) or is_sizes(limit):
-        steps = wrap(p.iota((limit.item() - start.item()) // delta.item()))
-        return lift(start.item()) + steps * delta.item()
     if delta == 0:
         raise ValueError("the step is 0")
+    if is_sizes(start) or is_sizes(limit):
+        count = larger(-((start.item() - limit.item()) // delta.item()), 0)
+        return lift(start.item()) + wrap(p.iota(count)) * delta.item()
     wide = dtype_of(stash_type) if start.dtype == np.float16 else start.dtype
     count = math.ceil((limit.astype(wide) - start) / delta)
     return (start + np.arange(count, dtype=wide) * delta).astype(start.dtype)

@@ -155,7 +155,7 @@ def max_pool(x: Any, *, storage_order: int = 0, outputs: int = 1, **geometry: An
     first = np.moveaxis(np.min(found, tuple(range(-1 - rank, -1))), -1, 1)
     if storage_order:
         first = lift(places.ravel().reshape(space, order="F").ravel())[first]
-    planes = np.arange(x.shape[0] * x.shape[1]).reshape(*x.shape[:2], *[1] * rank)
+    planes = wrap(p.iota(x.shape[0] * x.shape[1])).reshape(*x.shape[:2], *[1] * rank)
     return y, planes * places.size + first
 
 
