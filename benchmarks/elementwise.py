@@ -4,11 +4,11 @@ There are too many cells for a process each, so one process times all of a libra
 """
 
 import itertools
-from functools import partial
+from functools import lru_cache, partial
 
 import numpy as np
 
-from benchmarks.harness import Job, Sweep
+from benchmarks.harness import Job, Row, Sweep, geometric_mean
 
 SIZES = (100, 10_007, 1_000_000, 10_000_000)
 LAYOUTS = ("contiguous", "sliced", "transposed", "broadcast")
@@ -40,27 +40,37 @@ def _sigmoid(xp, x):
     return 1 / (1 + np.exp(-x)) if xp is np else xp.sigmoid(x)
 
 
-def _arrays(count, size, dtype, layout):
+@lru_cache(1)
+def _arrays(size, dtype, layout):
     rng = np.random.default_rng(0)
     columns = 10 if size == 100 else 97 if size < 1e5 else 1000
     shape = size // columns, columns
     if layout == "sliced":
         shape = shape[0], 2 * columns
-    arrays = [rng.random(shape, dtype) * 2 + 0.5 for _ in range(count)]
+    arrays = [rng.random(shape, dtype) * 2 + 0.5 for _ in range(3)]
     if layout == "broadcast":
         arrays[-1] = arrays[-1][0]
     return [{"sliced": x[..., ::2], "transposed": x.T}.get(layout, x) for x in arrays]
 
 
-def _jobs(library):
-    """Yield each cell's name and job, making the arrays only as they are needed."""
+def _job(library, name, backward, arrays):
+    return Job(library(name, *arrays[: 1 + COMMANDS[name][0]])[backward])
+
+
+def _cells():
     for size, dtype, layout in itertools.product(SIZES, ("float32", "float64"), LAYOUTS):
-        g, *arrays = _arrays(3, size, dtype, layout)
-        for name, (count, _, _) in COMMANDS.items():
+        for (name, (count, _, _)), backward in itertools.product(COMMANDS.items(), (False, True)):
             if layout != "broadcast" or count == 2:
-                forward, backward = library(name, g, *arrays[:count])
-                yield f"{name}, {size:,} {dtype} {layout}", Job(forward)
-                yield f"{name} backward, {size:,} {dtype} {layout}", Job(backward)
+                ours, numpy, torch = (
+                    partial(_job, each, name, backward)
+                    for each in (_ours, partial(_peer, np), _torch)
+                )
+                cell = f"{name}{' backward' * backward}, {size:,} {dtype} {layout}"
+                problem, peers = (
+                    partial(_arrays, size, dtype, layout),
+                    {"NumPy": numpy, "PyTorch": torch},
+                )
+                yield Row(cell, 0.9, problem, {"ops": ours}, peers, tolerance=1e-3)
 
 
 def _ours(name, g, *xs):
@@ -91,10 +101,10 @@ def _summary(cells):
     ratios = {c: min(t["NumPy"], t["PyTorch"]) / t["ops"] for c, t in cells.items()}
     large = {cell: ratio for cell, ratio in ratios.items() if " 100 " not in cell}
     small = {c: t["NumPy"] / t["ops"] for c, t in cells.items() if c not in large}
-    yield "geometric mean from 10,000 elements up", _mean(large), 2
+    yield "geometric mean from 10,000 elements up", geometric_mean(large.values()), 2
     for size in SIZES[1:]:
         chosen = {cell: ratio for cell, ratio in large.items() if f" {size:,} " in cell}
-        yield f"geometric mean at {size:,}", _mean(chosen), None
+        yield f"geometric mean at {size:,}", geometric_mean(chosen.values()), None
     worst = min(large, key=large.get)
     behind = sum(ratio < 0.9 for ratio in large.values())
     yield f"worst of {len(large)} cells ({worst}); {behind} are below 0.9x", large[worst], 0.9
@@ -102,15 +112,4 @@ def _summary(cells):
     yield f"worst call on 100 elements against NumPy ({worst})", small[worst], 0.5
 
 
-def _mean(ratios):
-    return np.exp(np.mean(np.log(list(ratios.values()))))
-
-
-ROWS = [
-    Sweep(
-        "Element-wise commands",
-        {"ops": partial(_jobs, _ours)},
-        {"NumPy": partial(_jobs, partial(_peer, np)), "PyTorch": partial(_jobs, _torch)},
-        _summary,
-    )
-]
+ROWS = [Sweep("Element-wise commands", list(_cells()), _summary)]

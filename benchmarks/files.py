@@ -12,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.harness import Job, Row
+from benchmarks.harness import Job, Row, Work
 
 
 def _new_path():
@@ -100,7 +100,8 @@ def _file_rows(count, size):
         ours = {"load" if work is _read else "save": _ccvnn, "Store": _store}
         ours = {through: partial(work, library) for through, library in ours.items()}
         peers = {peer: partial(work, _sqlite if peer == "sqlite3" else _safetensors)}
-        return Row(name, target, partial(_tensors, count, size), ours, peers)
+        moved = Work({}, 2 * count * size)
+        return Row(name, target, partial(_tensors, count, size), ours, peers, work=lambda _: moved)
 
     if size > 2**20:
         yield row(_read, "sqlite3", 2.5)
@@ -166,10 +167,16 @@ def _decode_in_numpy(problem):
     return Job(lambda: _palettes_in_numpy(data, shape, codec.bits)[::999])
 
 
+def _decoded_bytes(problem):
+    _, data, shape = problem
+    return Work({}, data.nbytes + 2 * int(np.prod(shape)))
+
+
 def _codec_row(codec, shape):
     name = f"Codec {codec}, decode {2 * np.prod(shape) / 1e6:.0f} MB of float16"
     problem = partial(_encoded, codec, shape)
-    return Row(name, 5, problem, {"decode": _decode}, {"NumPy": _decode_in_numpy}, tolerance=0)
+    ours, peers = {"decode": _decode}, {"NumPy": _decode_in_numpy}
+    return Row(name, 5, problem, ours, peers, tolerance=0, work=_decoded_bytes)
 
 
 ROWS = [

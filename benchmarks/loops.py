@@ -191,7 +191,7 @@ def _recurrence_ccvnn(problem, gradient):
 
 def _recurrence_jax(problem, gradient, unroll, flags):
     """By reverse mode, since forward mode took over three times as long."""
-    os.environ["XLA_FLAGS"] = flags
+    os.environ["XLA_FLAGS"] = f"{os.environ.get('XLA_FLAGS', '')} {flags}".strip()
     import jax
 
     jax.config.update("jax_enable_x64", True)

@@ -8,7 +8,7 @@ from functools import partial
 
 import numpy as np
 
-from benchmarks.harness import Job, Row
+from benchmarks.harness import Job, Row, Work
 
 
 def _layers(widths):
@@ -38,6 +38,13 @@ def digits(hidden, batch_size, epochs):
 
     x, y = load_digits(return_X_y=True)
     return np.float32(x / 16), y, _layers((64, hidden, 10)), batch_size, epochs
+
+
+def _fit_work(problem):
+    """Three products for each layer, less the gradient by the data."""
+    x, _, layers, _, epochs = problem
+    per_row = 3 * sum(w.size for w, _ in layers) - layers[0][0].size
+    return Work({x.dtype.name: epochs * len(x) * per_row}, x.nbytes)
 
 
 def _forget_programs():
@@ -213,7 +220,7 @@ def _fit_row(hidden, batch_size, epochs):
     ours = {"fit": our_fit, "MLPClassifier": our_estimator}
     ours |= {f"{name}, again": partial(job, again=True) for name, job in ours.items()}
     problem = partial(digits, hidden, batch_size, epochs)
-    return Row(name, 5, problem, ours, peers, tolerance=0.01)
+    return Row(name, 5, problem, ours, peers, tolerance=0.01, work=_fit_work)
 
 
 def _predict_row(target, widths):
