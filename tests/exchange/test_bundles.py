@@ -62,6 +62,8 @@ def test_captured_arrays_are_stored_once_and_models_keep_their_own(path):
     ccvnn.export(path, entries)
     bundle = Bundle(path)
     assert len(bundle.weights) == 5
+    ccvnn.export(path.with_name("two"), {"a": (a, [ROWS]), "b": (b, [ROWS])})
+    assert [*Bundle(path.with_name("two")).weights] == ["t-0-0", "t-0-1", "b/t-0-0", "b/t-0-1"]
     for name, (function, _) in entries.items():
         assert_same(bundle[name](X), function(X))
 

@@ -95,6 +95,7 @@ ANY_SIZE = {
         np.where(x.shape[0] == 1, x, -x) + (x.shape[0] > 2) + (x.shape[0] != 0),
         (x.shape[0] % 3, -x.shape[0] // 2, 2 ** x.shape[0], np.maximum(x.shape[0], 2), *x.shape),
     ),
+    "table": lambda x: x + cnp.array(np.arange(30.0).reshape(10, 3))[cnp.arange(x.shape[0])],
     "writes": shifted,
     "grad": ccvnn.grad(lambda x: np.sum(np.sin(x[1:] * x[:-1])) + x.mean() ** 2),
     "vmap": ccvnn.vmap(ccvnn.hessian(lambda row: np.sum(np.cumprod(row) ** 2))),

@@ -60,6 +60,13 @@ class Pool:
         self._by_identity[id(array)] = self._by_value[str(record)] = name
         return name
 
+    def add_weights(self, weights: Mapping[str, NDArray[Any]], entry: str) -> None:
+        """Add a trace's weights, under the entry point's name if another model has their ids."""
+        new = {key: x for key, x in weights.items() if id(x) not in self._by_identity}
+        prefix = "" if self._arrays.keys().isdisjoint(new) else f"{entry}/"
+        for key, array in new.items():
+            self.add(array, prefix + key)
+
     def write(self, path: Path, name: str, entries: dict[str, Any]) -> None:
         """Write the file."""
         manifest = json.dumps({"tensors": self._records, "entries": entries}, separators=(",", ":"))

@@ -44,9 +44,9 @@ def export(
     with in_place_of(Path(path)) as draft:
         traces = {key: _traced(key, given) for key, given in entries.items()}
         pool = Pool()
-        for trace in (trace for variants in traces.values() for trace in variants):
-            for key, array in trace.weights.items():  # first, so that constants can share them
-                pool.add(array, key)
+        for entry, variants in traces.items():
+            for trace in variants:  # first, so that constants can share these
+                pool.add_weights(trace.weights, entry)
         stored = {key: [_stored(x, pool) for x in variants] for key, variants in traces.items()}
         pool.write(draft, Path(path).stem if name is None else name, stored)
         Bundle(draft)  # so that what passes a limit is refused now, and not where it is used
