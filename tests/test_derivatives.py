@@ -110,3 +110,8 @@ def test_ties_share_the_gradient():
 def test_errors(call, error, message):
     with pytest.raises(error, match=message):
         call()
+
+
+def test_a_running_logaddexp_in_float16():
+    slope = grad(lambda x: np.logaddexp.accumulate(x).sum())
+    assert_same(slope(np.ones(3, np.float16)), np.float16([11 / 6, 5 / 6, 1 / 3]))

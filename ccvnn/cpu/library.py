@@ -60,5 +60,7 @@ def _choose(form: str, name: str, dtypes: tuple[np.dtype[Any], ...]) -> Choice:
     elif real and name == "add":
         return Choice(_generic.kernels[form])
     signature = (*inputs, result) if form == "map" else (result,) * 3
-    loop = _machine.borrow_loop(Op.registry[name].reference, signature)
+    if not isinstance(reference := Op.registry[name].reference, np.ufunc):
+        raise TypeError(f"{name} cannot be compiled for {inputs[0]}")
+    loop = _machine.borrow_loop(reference, signature)
     return Choice(_generic.kernels[form], *loop)

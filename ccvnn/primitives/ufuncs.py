@@ -13,7 +13,7 @@ from numpy._core import umath
 from ccvnn.graph import Node, Spec
 from ccvnn.primitives.arithmetic import equal, exp, sigmoid, sign, sqrt, square
 from ccvnn.primitives.base import broadcast_shapes
-from ccvnn.primitives.elementwise import BOOL, Elementwise, Slope, elementwise, where
+from ccvnn.primitives.elementwise import BOOL, Elementwise, Slope, cast, elementwise, where
 from ccvnn.primitives.leaves import constant
 
 isnan = Elementwise("isnan", np.isnan, dtype=BOOL)
@@ -79,7 +79,8 @@ def logaddexp2(out: Node, a: Node, b: Node) -> Any:
 def _weights(a: Node, b: Node, scale: float) -> tuple[Node, Node]:
     """Return each term's share of a sum of two exponentials. Equal infinities share equally."""
     gap = where(equal(a, b) & isinf(a), 0, a - b) * scale
-    return sigmoid(gap), sigmoid(-gap)
+    gap = cast(gap, np.promote_types(gap.dtype, np.float32))  # sigmoid has no float16 kernel
+    return cast(sigmoid(gap), a.dtype), cast(sigmoid(-gap), a.dtype)
 
 
 @elementwise(np.cbrt, cost=30)
