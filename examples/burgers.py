@@ -40,7 +40,7 @@ def columns(*arrays):
     return [np.float32(array).reshape(-1, 1) for array in arrays]
 
 
-inside = qmc.LatinHypercube(2, seed=rng).random(options.points)
+inside = qmc.LatinHypercube(2, rng=rng).random(options.points)
 x0, walls = rng.uniform(-1, 1, 50), np.repeat([-1, 1], 25)
 known = np.r_[x0, walls], np.r_[0 * x0, rng.random(50)], np.r_[-np.sin(np.pi * x0), 0 * walls]
 data = columns(2 * inside[:, 0] - 1, inside[:, 1], *known)
