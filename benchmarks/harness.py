@@ -60,14 +60,17 @@ class Sweep:
     summary: Callable[[dict[str, dict[str, float]]], Iterator[tuple[str, float, float | None]]]
 
 
-def fingerprint(result: Any) -> list[float]:
-    """Return a few numbers that stand for a result."""
+def leaves(result: Any) -> list[np.ndarray]:
     if isinstance(result, dict):
         result = [result[key] for key in sorted(result)]
     if isinstance(result, tuple | list):
-        return [x for part in result for x in fingerprint(part)]
-    array = np.asarray(result)
-    return [float(x) for x in array.flat[:: max(1, array.size // 7)]]
+        return [leaf for part in result for leaf in leaves(part)]
+    return [np.asarray(result)]
+
+
+def fingerprint(result: Any) -> list[float]:
+    """Return a few numbers that stand for a result."""
+    return [float(x) for a in leaves(result) for x in a.flat[:: max(1, a.size // 7)]]
 
 
 def agrees(check: list[float], expected: list[float], tolerance: float) -> bool:

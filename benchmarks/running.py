@@ -71,6 +71,16 @@ def _read(path: Path | None) -> dict[str, Any]:
     return json.loads(path.read_text()) if path and path.exists() else {}
 
 
+def _others_are_running() -> bool:
+    """Say whether Linux finds a task besides this one running, each time that it is asked."""
+    load = Path("/proc/loadavg")
+    for _ in range(3):
+        if not load.exists() or load.read_text().split()[3].startswith("1/"):
+            return False
+        time.sleep(0.001)
+    return True
+
+
 class Session:
     """One run over the rows that `modules` list as ROWS.
 
@@ -85,6 +95,7 @@ class Session:
         self.results: dict[str, Any] = {}
         self.workers: dict[str, Worker] = {}
         self.failed = False
+        self.disturbed = 0
 
     def __enter__(self) -> "Session":
         found = {d.name.lower(): d.version for d in importlib.metadata.distributions()}
@@ -96,6 +107,8 @@ class Session:
         return self
 
     def __exit__(self, *_: object) -> None:
+        if self.disturbed:
+            print(f"Other work was running after {self.disturbed} of the rows", file=sys.stderr)
         if self.options.save:
             self.options.save.write_text(json.dumps(_read(self.options.save) | self.results))
         for worker in self.workers.values():
@@ -163,6 +176,7 @@ class Session:
                     took = ask(name, "time", seconds / len(ROUNDS), i > 0) or math.inf
                     results[name]["seconds"] = times[name] = min(times[name], took)
                     spent[name] += time.perf_counter() - start
+        self.disturbed += _others_are_running()
         return results
 
 
