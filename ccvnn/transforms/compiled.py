@@ -3,19 +3,23 @@
 import functools
 import inspect
 import sys
+import time
+import timeit
 from collections.abc import Callable, Iterable, Sequence
 from types import MethodType
 from typing import Any, TypeVar
 
 from ccvnn.compiler import Program, compile_graph
 from ccvnn.compiler.layout import dense_strides
+from ccvnn.compiler.profile import Profile, summarize
 from ccvnn.compiler.report import describe
 from ccvnn.cpu import Executable, threads
 from ccvnn.graph import Graph
-from ccvnn.trace import NeedsValueError, Recording, active_trace, record
+from ccvnn.trace import NeedsValueError, Recording, Variable, active_trace, record
 from ccvnn.transforms._dispatch import Arguments, Compiled, Dispatcher
 
 T = TypeVar("T")
+PROFILE_SECONDS = 0.2
 MAX_SIGNATURES = 64  # for each function; the oldest is dropped
 
 
@@ -33,6 +37,24 @@ class Jitted(Dispatcher):
     def explain(self, *args: Any, **kwargs: Any) -> str:
         """Describe the program for these arguments: its regions, their kernels, and its memory."""
         return describe(self.program(*args, **kwargs))
+
+    def profile(self, *args: Any, **kwargs: Any) -> Profile:
+        """Run the program for a fifth of a second, and say where its time goes.
+
+        Parameters and states that it would update are left as they are.
+        """
+        compiled, arguments = self._look_up(args, kwargs)
+        executable, inputs = compiled.executable, list(compiled.inputs(arguments))
+        for i in compiled.recording.updates:
+            inputs[i] = Variable(inputs[i]).array
+        end = time.perf_counter() + PROFILE_SECONDS
+        calls: list[float] = []
+        times: Any = 0.0
+        while len(calls) < 2 or time.perf_counter() < end:
+            origins, each = executable.time(inputs)
+            times += each.sum(0)
+            calls.append(timeit.timeit(lambda: executable.run(inputs), number=1))
+        return summarize(executable.program, sorted(calls)[len(calls) // 2], origins, times)
 
     def program(self, *args: Any, **kwargs: Any) -> Program:
         """Return the compiled program for these arguments, without running it."""
