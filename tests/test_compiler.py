@@ -12,6 +12,7 @@ from ccvnn.compiler import Target, compile_graph
 from ccvnn.compiler.layout import dense_strides
 from ccvnn.compiler.program import Space
 from ccvnn.cpu import Executable
+from ccvnn.cpu.library import chaining
 from ccvnn.graph import Dim, Graph, Spec
 from ccvnn.trace import Trace, wrap
 from tests.checks import assert_same
@@ -21,7 +22,7 @@ from tests.test_random_graphs import random_program
 def compiled(graph):
     """Compile for one fixed machine, whatever this one is."""
     strides = [dense_strides(x.shape, x.dtype.itemsize) for x in graph.inputs]
-    return compile_graph(graph, strides, Target(threads=2, vector_bytes=64))
+    return compile_graph(graph, strides, Target(2, 64, chaining))
 
 
 def program_of(function, *args):
@@ -29,7 +30,8 @@ def program_of(function, *args):
 
 
 def kernels(*regions):
-    return collections.Counter(each.kernel for region in regions for each in region.instructions)
+    instructions = [each for region in regions for each in region.instructions]
+    return collections.Counter(x.kernel for each in instructions for x in each.members or [each])
 
 
 def mlp(params, x):

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from ccvnn.compiler.chains import form_chains
 from ccvnn.compiler.control import finalize
 from ccvnn.compiler.lowering import lower
 from ccvnn.compiler.memory import plan_memory
@@ -19,4 +20,5 @@ def compile_graph(
     The graph's last outputs are not returned, but overwrite the inputs that `updates` lists,
     which are C-contiguous. That happens after anything that can fail, so it is all or nothing.
     """
-    return plan_memory(lower(schedule(finalize(graph), strides, target), target, updates))
+    program = lower(schedule(finalize(graph), strides, target), target, updates)
+    return plan_memory(form_chains(program, target.chaining))

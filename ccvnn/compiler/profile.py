@@ -22,7 +22,8 @@ class Profile:
         Each step at the top of the program, with its share of the time.
     kernels, lines : dict of str to float
         The share of each kernel, and of each of the user's lines, in the work of all threads.
-        A derivative counts towards the line that it is the derivative of.
+        A derivative counts towards the line that it is the derivative of. Kernels that
+        run as one chain are listed together, and their lines share its time evenly.
     """
 
     seconds: float
@@ -60,7 +61,9 @@ def summarize(
         if isinstance(item, Instruction | HostCall):
             name = title(item) if isinstance(item, HostCall) else kernel_name(item)
             kernels[name] += time
-            lines[str(item.source or "moving data between steps")] += time
+            members = getattr(item, "members", None) or [item]
+            for each in members:
+                lines[str(each.source or "moving data between steps")] += time / len(members)
 
     def described(step: Step) -> tuple[str, float]:
         own: dict[str, float] = defaultdict(float)

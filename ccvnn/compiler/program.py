@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import Any, NamedTuple
@@ -16,11 +16,32 @@ from ccvnn.primitives import Strides
 ALIGNMENT = 64
 
 
+class Chaining(NamedTuple):
+    """The element-wise kernels that a back end can run as one instruction, and how many at once."""
+
+    kernels: frozenset[str] = frozenset()
+    operands: int = 0
+    members: int = 0
+
+    def width(self, kernel: str, dtypes: Sequence[np.dtype[Any]]) -> int | None:
+        """Return the bytes in a lane of the chains that can hold a kernel: 0 for any, or None."""
+        kinds = {each.char for each in dtypes} - {"?"}
+        if kernel not in self.kernels or len(kinds) > 1:
+            return None
+        if not kinds:
+            return 0 if kernel.startswith("logical") else None
+        size = max(each.itemsize for each in dtypes)
+        if kernel.startswith("logical") or (kernel == "cast" and dtypes[1].kind != "b"):
+            return None
+        return size if kinds < {"f", "d"} or (kernel == "where" and size >= 4) else None
+
+
 class Target(NamedTuple):
     """What the cost model knows about the machine."""
 
     threads: int
     vector_bytes: int
+    chaining: Chaining = Chaining()
     l1_bytes: int = 32 << 10
     l2_bytes: int = 1 << 20
 
@@ -75,6 +96,9 @@ class Instruction(NamedTuple):
     """A kernel inside a nest of loops. The first operand is the result.
 
     Loop `row` is cut short in a region's last tile.
+
+    A chain does the work of its `members`, and may have several `results`. Its params give each
+    member's kernel, result and inputs, as the numbers of operands, or negative for inner values.
     """
 
     form: str
@@ -84,6 +108,8 @@ class Instruction(NamedTuple):
     keeps: Keeps = Keeps.NOTHING
     params: tuple[Any, ...] = ()
     source: Source | None = None
+    results: int = 1
+    members: tuple[Instruction, ...] = ()
 
 
 @dataclass(slots=True)

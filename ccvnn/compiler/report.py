@@ -42,16 +42,22 @@ def title(step: Step) -> str:
 
 
 def kernel_name(instruction: Instruction) -> str:
-    """Return what an instruction's kernel is called in reports."""
+    """Return what an instruction's kernel is called in reports. A chain's are in parentheses."""
     form, kernel = instruction.form, instruction.kernel
+    if instruction.members:
+        return f"({_counted(instruction.members)})"
     return kernel if form in ("map", kernel) else f"{form} {kernel}"
+
+
+def _counted(instructions: Iterable[Instruction]) -> str:
+    kernels = Counter(map(kernel_name, instructions))
+    return ", ".join(f"{name} x{n}" if n > 1 else name for name, n in kernels.items())
 
 
 def _lines(items: Iterable[Step | Instruction]) -> Iterator[str]:
     for kind, group in itertools.groupby(items, type):
         if kind is Instruction:
-            kernels = Counter(kernel_name(x) for x in group if isinstance(x, Instruction))
-            yield ", ".join(f"{name} x{n}" if n > 1 else name for name, n in kernels.items())
+            yield _counted([x for x in group if isinstance(x, Instruction)])
             continue
         for step in group:
             assert not isinstance(step, Instruction)

@@ -1,7 +1,7 @@
 # What the executor and the kernels agree on.
 
 cdef enum:
-    MAX_OPERANDS = 4  # the result comes first
+    MAX_OPERANDS = 16  # the results come first
 
 # A NumPy ufunc's inner loop, which takes the result last.
 ctypedef void (*UfuncLoop)(char**, Py_ssize_t*, Py_ssize_t*, void*) noexcept nogil
@@ -15,7 +15,7 @@ ctypedef Py_ssize_t (*Kernel)(const Block*, char**, bint) noexcept nogil
 cdef struct Block:
     Py_ssize_t extent[3]
     Py_ssize_t stride[MAX_OPERANDS][3]
-    int operands
+    int operands, results
     int itemsize[MAX_OPERANDS]
     char kind[MAX_OPERANDS]  # as in numpy.dtype
     # The axis that a gather, a scatter or a running total walks by itself.
@@ -24,5 +24,6 @@ cdef struct Block:
     # Code that the kernel wraps: one of ours, or one borrowed from a ufunc.
     Kernel wrapped
     bint staged[MAX_OPERANDS]  # the operands that `wrapped` cannot address as they lie
+    bint is_flat
     UfuncLoop loop
-    void* loop_data
+    void* loop_data  # or a chain's links

@@ -26,7 +26,8 @@ cdef double BRIEF_CYCLES = 20_000  # releasing the GIL for less would cost more 
 cdef Py_ssize_t LARGEST_KEPT_ARENA = 256 << 20
 
 # Arenas that no call is using. All programs share them, so memory follows the largest need.
-cdef list spare_arenas = []
+# The None keeps the list from shrinking, and so from being allocated anew in each call.
+cdef list spare_arenas = [None]
 
 
 cdef char* aligned_start(cnp.ndarray memory):
@@ -71,7 +72,7 @@ cdef class Executable:
     cdef list execute(self, list inputs, list outputs, double* seconds):
         if outputs is None:
             outputs = [(<Layout>layout).new() for layout in self.allocations]
-        cdef cnp.ndarray arena = spare_arenas.pop() if spare_arenas else None
+        cdef cnp.ndarray arena = spare_arenas.pop() if len(spare_arenas) > 1 else None
         if arena is None or cnp.PyArray_DIM(arena, 0) < self.arena_bytes:
             arena = None  # free the old one first
             arena = np.empty(self.arena_bytes, np.uint8)

@@ -87,7 +87,9 @@ cdef inline bint run_code(Place* place, const Code* code) noexcept nogil:
     cdef Py_ssize_t fault
     cdef int k
     if code.kernel:
-        for k in range(MAX_OPERANDS):
+        for k in range(4):  # most have no more, and a fixed count is unrolled
+            data[k] = resolve(place, &code.address[k])
+        for k in range(4, code.block.operands):
             data[k] = resolve(place, &code.address[k])
         if code.depth:
             fault = run_loops(code, 0, data, place.fresh[code.keeps])

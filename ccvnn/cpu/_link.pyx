@@ -1,6 +1,7 @@
 """Turn an instruction into a struct: merge and order its loops, and pick its kernel."""
 
 from cpython.bytearray cimport PyByteArray_AS_STRING
+from libc.math cimport ceil
 from libc.stdlib cimport labs
 from libc.string cimport memcpy, memset
 
@@ -52,6 +53,7 @@ cdef int link(Code* code, instruction, program, Py_ssize_t rows, Py_ssize_t tile
     cdef double work
     cdef int k
     block.operands = nest.operands = len(operands)
+    block.results = instruction.results
     for k, array in enumerate(operands):
         locate(&code.address[k], array, program)
         block.itemsize[k], block.kind[k] = array.dtype.itemsize, ord(array.dtype.kind)
@@ -72,13 +74,19 @@ cdef int link(Code* code, instruction, program, Py_ssize_t rows, Py_ssize_t tile
     choice = library.choose(instruction)
     code.kernel = <Kernel><size_t>choice.kernel
     block.loop, block.loop_data = <UfuncLoop><size_t>choice.loop, <void*><size_t>choice.loop_data
-    code.keeps, code.work = instruction.keeps, <Py_ssize_t>min(work + 20, 1e9)
+    if choice.links:
+        owner.append(choice.links)
+        block.loop_data = PyByteArray_AS_STRING(choice.links)
+    code.keeps, code.work = instruction.keeps, <Py_ssize_t>min(work * (1 + len(
+        instruction.members)) + 20, 1e9)
     if instruction.form == "contract":
         arrange_product(code, &nest)
     else:
         arrange(block, &nest, instruction.form in ("reduce", "scatter"))
-        if choice.needs_dense:
-            stage(code)
+        if choice.links and is_faster_flat(block, len(instruction.members) or 1):
+            flatten(code)
+        elif choice.repeating is not None:
+            stage(code, choice.repeating)
 
     code.depth = nest.depth
     if nest.depth:
@@ -139,6 +147,9 @@ cdef void arrange(Block* block, Nest* nest, bint reduces) noexcept:
         for k in range(nest.operands):
             inner.stride[k] = block.itemsize[k]
     second = nest.depth - 1
+    for i in reversed(range(nest.depth)):
+        if nest.loops[second].extent < 8 and nest.loops[i].extent > nest.loops[second].extent:
+            second = i  # too little to repay a call
     for i in range(nest.depth):
         if reduces and inner.stride[0] and not nest.loops[i].stride[0]:
             second = i  # whole rows are added up
@@ -149,19 +160,51 @@ cdef void arrange(Block* block, Nest* nest, bint reduces) noexcept:
     give(block, 1, inner)
 
 
-cdef void stage(Code* code) except *:
-    """Wrap a kernel that needs dense operands, if it would not get them."""
+cdef void stage(Code* code, int repeating) except *:
+    """Wrap a kernel that needs dense operands, if it would not get them.
+
+    It can take up to `repeating` inputs that repeat one value.
+    """
     cdef Block* block = &code.block
-    cdef bint any_moves = False, any_staged = False, may_repeat
+    cdef bint any_staged = False, repeats
     cdef int k
     for k in range(block.operands):
-        may_repeat = k > 0 and (any_moves or k + 1 < block.operands)
-        any_moves |= k > 0 and block.stride[k][1] != 0
-        block.staged[k] = block.stride[k][1] != block.itemsize[k] and not (
-            may_repeat and block.stride[k][1] == 0)
+        repeats = k >= block.results and block.stride[k][1] == 0 and repeating > 0
+        repeating -= repeats
+        block.staged[k] = block.stride[k][1] != block.itemsize[k] and not repeats
         any_staged |= block.staged[k]
     if any_staged:
         block.wrapped, code.kernel = code.kernel, <Kernel><size_t>library.STAGED
+
+
+cdef inline bint has_gaps(Block* block, int k) noexcept:
+    cdef Py_ssize_t* stride = block.stride[k]
+    cdef bint is_dense = stride[1] == block.itemsize[k] and stride[0] == stride[1] * block.extent[1]
+    return not (is_dense or stride[0] == stride[1] == 0)
+
+
+cdef bint is_faster_flat(Block* block, int members) except -1:
+    """Say whether a chain should have its short rows packed end to end. Costs are in cycles."""
+    cdef double rows = block.extent[0], size = 4, moving = 0, repeated = 0
+    cdef int k
+    for k in range(block.operands):
+        size = max(size, block.itemsize[k])
+        if has_gaps(block, k):
+            moving += block.stride[k][0] != 0
+            repeated += block.stride[k][0] == 0
+    cdef double vectors = block.extent[1] * size / library.vector_bytes
+    cdef double by_rows = rows * (2 * block.operands + 7 * members * ceil(vectors / 4))
+    cdef double packing = (2 + ceil(vectors)) * (moving * rows + repeated * min(rows, 64 / vectors))
+    cdef double flat = 60 + 30 * (moving + repeated) + packing + rows * vectors * members * 0.6
+    return vectors < 8 and flat < by_rows
+
+
+cdef void flatten(Code* code) except *:
+    cdef int k
+    for k in range(code.block.operands):
+        code.block.staged[k] = has_gaps(&code.block, k)
+    code.block.is_flat = True
+    code.block.wrapped, code.kernel = code.kernel, <Kernel><size_t>library.STAGED
 
 
 cdef int longest(Nest* nest, int moving, int still) noexcept:

@@ -90,10 +90,10 @@ cdef class Linker:
 
 
 cdef list spliced(list items):
-    """Put the instructions of each untiled region in its place."""
+    """Put the instructions of each region of one tile in its place."""
     cdef list result = []
     for item in items:
-        if type(item) is Region and item.rows == 1 and not item.repeats:
+        if type(item) is Region and item.tile >= item.rows and not item.repeats:
             result += item.instructions
         else:
             result.append(item)

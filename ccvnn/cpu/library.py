@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ccvnn.compiler.program import Instruction
-from ccvnn.cpu import _generic, _machine
+from ccvnn.compiler.program import Chaining, Instruction
+from ccvnn.cpu import _chains, _generic, _machine
 from ccvnn.graph import Op
 
 INSTRUCTION_SETS = ("baseline", "avx2", "avx512")
@@ -25,6 +25,9 @@ instruction_set = _instruction_set()
 _build = importlib.import_module(f"ccvnn.cpu._{instruction_set}")
 vector_bytes: int = _build.vector_bytes
 STAGED: int = _build.universal_kernels["staged"]
+chaining = Chaining(
+    frozenset([*_chains.operations, *_build.functions]), _chains.max_operands, _chains.max_members
+)
 
 
 class Choice(NamedTuple):
@@ -33,13 +36,27 @@ class Choice(NamedTuple):
     kernel: int
     loop: int = 0
     loop_data: int = 0
-    needs_dense: bool = False
+    repeating: int | None = None  # if operands must be dense, how many may repeat a value instead
+    links: bytearray | None = None
 
 
 def choose(instruction: Instruction) -> Choice:
     """Return a kernel of ours if there is one, and otherwise one that borrows a ufunc's loop."""
     dtypes = tuple([operand.dtype for operand in instruction.operands])
+    if instruction.members:
+        return _chain(
+            instruction.params,
+            dtypes,
+            max(x.dtype.itemsize for m in instruction.members for x in m.operands),
+        )
     return _choose(instruction.form, instruction.kernel, dtypes)
+
+
+@functools.lru_cache(1024)
+def _chain(members: tuple[Any, ...], dtypes: tuple[np.dtype[Any], ...], size: int) -> Choice:
+    functions = {name: pair[size == 8] for name, pair in _build.functions.items()}
+    links = _chains.assemble(members, tuple([each.kind == "b" for each in dtypes]), functions)
+    return Choice(_build.chain_kernels[size], repeating=len(dtypes), links=links)
 
 
 @functools.cache
@@ -51,10 +68,14 @@ def _choose(form: str, name: str, dtypes: tuple[np.dtype[Any], ...]) -> Choice:
     if name in ("gather", "ensure"):
         return Choice(_generic.kernels[name])
     if form == "map":
+        if name in ("copy", "fill"):
+            return Choice(_build.universal_kernels[name])
+        if size := chaining.width(name, dtypes):
+            return _chain(((name, 0, tuple(range(1, len(dtypes)))),), dtypes, size)
         if name in _build.universal_kernels:
-            return Choice(_build.universal_kernels[name], needs_dense=name in ("cast", "where"))
+            return Choice(_build.universal_kernels[name], repeating=0)
         if real and name in _build.real_kernels:
-            return Choice(_build.real_kernels[name], needs_dense=True)
+            return Choice(_build.real_kernels[name], repeating=1)
     elif real and f"{form} {name}" in _build.real_kernels:
         return Choice(_build.real_kernels[f"{form} {name}"])
     elif real and name == "add":

@@ -26,7 +26,7 @@ def _default_threads() -> int:
     return min(len(_usable_cpus()), limit, _pool.max_threads)
 
 
-target = Target(_default_threads(), library.vector_bytes)
+target = Target(_default_threads(), library.vector_bytes, library.chaining)
 
 
 def get_num_threads() -> int:

@@ -7,12 +7,14 @@ from libc.stdint cimport (
 from libc.string cimport memcpy, memmove, memset
 
 from ccvnn.cpu._abi cimport MAX_OPERANDS, Block
+from ccvnn.cpu._chains cimport *  # no-cython-lint
 
 include "simd.pxi"
 include "maths.pxi"
 include "special.pxi"
 include "copy.pxi"
-include "loops.pxi"
+include "chain.pxi"
+include "functions.pxi"
 include "elementwise.pxi"
 include "cast.pxi"
 include "reduce.pxi"
@@ -22,39 +24,7 @@ vector_bytes = VECTOR_BYTES
 
 # The addresses of the kernels for float32 and float64, and of those for every dtype.
 real_kernels = {
-    "negative": <size_t>negative_kernel,
-    "absolute": <size_t>absolute_kernel,
-    "square": <size_t>square_kernel,
-    "relu": <size_t>relu_kernel,
-    "sqrt": <size_t>sqrt_kernel,
-    "exp": <size_t>exp_kernel,
-    "log": <size_t>log_kernel,
-    "tanh": <size_t>tanh_kernel,
-    "sigmoid": <size_t>sigmoid_kernel,
-    "log1p": <size_t>log1p_kernel,
-    "softplus": <size_t>softplus_kernel,
-    "erf": <size_t>erf_kernel,
-    "erfc": <size_t>erfc_kernel,
-    "ndtr": <size_t>ndtr_kernel,
     "power": <size_t>power_kernel,
-    "clip": <size_t>clip_kernel,
-    "sin": <size_t>sin_kernel,
-    "cos": <size_t>cos_kernel,
-    "add": <size_t>add_kernel,
-    "subtract": <size_t>subtract_kernel,
-    "multiply": <size_t>multiply_kernel,
-    "divide": <size_t>divide_kernel,
-    "maximum": <size_t>maximum_kernel,
-    "minimum": <size_t>minimum_kernel,
-    "product_plus": <size_t>product_plus_kernel,
-    "product_minus": <size_t>product_minus_kernel,
-    "minus_product": <size_t>minus_product_kernel,
-    "less": <size_t>less_kernel,
-    "less_equal": <size_t>less_equal_kernel,
-    "equal": <size_t>equal_kernel,
-    "not_equal": <size_t>not_equal_kernel,
-    "reciprocal": <size_t>reciprocal_kernel,
-    "sign": <size_t>sign_kernel,
     "reduce add": <size_t>sum_kernel,
     "reduce maximum": <size_t>max_kernel,
     "reduce minimum": <size_t>min_kernel,
@@ -65,5 +35,6 @@ universal_kernels = {
     "copy": <size_t>copy_kernel,
     "fill": <size_t>fill_kernel,
     "staged": <size_t>staged_kernel,
-    "where": <size_t>where_kernel,
+    "where": <size_t>narrow_where_kernel,
 }
+chain_kernels = {4: <size_t>single_chain, 8: <size_t>double_chain}

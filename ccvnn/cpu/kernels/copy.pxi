@@ -8,6 +8,8 @@ ctypedef fused word:
 
 cdef enum:
     STAGE_ELEMENTS = 1024
+    STAGE_VECTORS = STAGE_ELEMENTS * 8 / VECTOR_BYTES
+    SHORT_BYTES = 512  # a row that does not repay a call to memmove
 
 
 cdef inline void transpose_square(vector* kind, char* out, Py_ssize_t out_pitch,
@@ -47,6 +49,25 @@ cdef inline void copy_line(word* out, Py_ssize_t out_step, const word* x, Py_ssi
         out[i * out_step] = x[i * x_step]
 
 
+cdef inline void copy_short_rows(vector* kind, const Block* b, char** data,
+                                 bint repeats) noexcept nogil:
+    """Copy dense rows, or with `repeats` fill each with its one value."""
+    cdef Py_ssize_t _, i, nbytes = b.extent[1] * b.itemsize[0], rest = nbytes % VECTOR_BYTES
+    cdef Py_ssize_t rows = b.extent[0], out_pitch = b.stride[0][0], x_pitch = b.stride[1][0]
+    cdef Py_ssize_t end = nbytes - rest
+    cdef char* out = data[0]
+    cdef char* x = data[1]
+    for _ in range(rows):
+        for i in range(SHORT_BYTES // VECTOR_BYTES):
+            if i * VECTOR_BYTES >= end:
+                break
+            store(out + i * VECTOR_BYTES,
+                  splat(kind, x) if repeats else load(kind, x + i * VECTOR_BYTES, 0), 0)
+        if rest:
+            store(out + end, splat(kind, x) if repeats else load(kind, x + end, rest), rest)
+        out, x = out + out_pitch, x + x_pitch
+
+
 cdef void copy_words(const Block* b, word** data) noexcept nogil:
     cdef Py_ssize_t size = sizeof(word), i
     cdef bint dense = b.stride[0][1] == size
@@ -56,6 +77,17 @@ cdef void copy_words(const Block* b, word** data) noexcept nogil:
             return
         elif word is uint64_t:
             transpose_block(<doubles*>NULL, b, <char**>data)
+            return
+
+    if dense and b.extent[1] * size <= SHORT_BYTES:
+        if b.stride[1][1] == size and b.extent[1] * size % 4 == 0:
+            copy_short_rows(<floats*>NULL, b, <char**>data, False)
+            return
+        if b.stride[1][1] == 0 and size == 4:
+            copy_short_rows(<floats*>NULL, b, <char**>data, True)
+            return
+        if b.stride[1][1] == 0 and size == 8:
+            copy_short_rows(<doubles*>NULL, b, <char**>data, True)
             return
 
     # Walk short rows the long way.
@@ -114,33 +146,43 @@ cdef void copy_matrix(int size, Py_ssize_t rows, Py_ssize_t columns,
 
 
 cdef Py_ssize_t staged_kernel(const Block* b, char** data, bint fresh) noexcept nogil:
-    """Run an element-wise kernel on any strides, passing operands through dense buffers."""
-    cdef double[MAX_OPERANDS][STAGE_ELEMENTS] stage
+    """Run an element-wise kernel on any strides, passing operands through dense buffers.
+
+    If the block `is_flat`, that leaves no gaps between rows, and the kernel sees them as one.
+    """
+    cdef doubles[MAX_OPERANDS][STAGE_VECTORS] stage
     cdef char* home[MAX_OPERANDS]
     cdef char* at[MAX_OPERANDS]
-    cdef Block piece = b[0]
+    cdef Block piece
     # Sixteen rows at a time, so that a transposed operand is read in whole cache lines.
-    cdef Py_ssize_t height = min(b.extent[0], max(16, STAGE_ELEMENTS // b.extent[1]))
-    cdef Py_ssize_t width = min(b.extent[1], STAGE_ELEMENTS // height)
+    cdef Py_ssize_t height = max(1 if b.is_flat else 16, STAGE_ELEMENTS // b.extent[1])
+    cdef Py_ssize_t width = min(b.extent[1], STAGE_ELEMENTS // min(height, b.extent[0]))
     cdef Py_ssize_t i = 0, j, rows, columns, size
     cdef int k
+    piece.operands, piece.loop_data = b.operands, b.loop_data
+    for k in range(b.operands):
+        piece.itemsize[k], piece.kind[k] = b.itemsize[k], b.kind[k]
+        piece.stride[k][0] = b.stride[k][0]
+        piece.stride[k][1] = b.itemsize[k] if b.staged[k] else b.stride[k][1]
     while i < b.extent[0]:
-        piece.extent[0] = rows = min(height, b.extent[0] - i)
-        j = 0
+        rows, j = min(height, b.extent[0] - i), 0
         while j < b.extent[1]:
-            piece.extent[1] = columns = min(width, b.extent[1] - j)
+            columns = min(width, b.extent[1] - j)
+            piece.extent[0] = 1 if b.is_flat else rows
+            piece.extent[1] = rows * columns if b.is_flat else columns
             for k in range(b.operands):
                 at[k] = home[k] = data[k] + i * b.stride[k][0] + j * b.stride[k][1]
                 if b.staged[k]:
                     size, at[k] = b.itemsize[k], <char*>stage[k]
-                    piece.stride[k][0], piece.stride[k][1] = columns * size, size
-                    if k:
+                    piece.stride[k][0] = columns * size
+                    if k >= b.results and (b.stride[k][0] or not i or width < b.extent[1]):
                         copy_matrix(size, rows, columns, at[k], columns * size, size,
                                     home[k], b.stride[k][0], b.stride[k][1])
             b.wrapped(&piece, at, fresh)
-            if b.staged[0]:
-                copy_matrix(b.itemsize[0], rows, columns, home[0], b.stride[0][0], b.stride[0][1],
-                            at[0], piece.stride[0][0], piece.stride[0][1])
+            for k in range(b.results):
+                if b.staged[k]:
+                    copy_matrix(b.itemsize[k], rows, columns, home[k], b.stride[k][0],
+                                b.stride[k][1], at[k], piece.stride[k][0], piece.stride[k][1])
             j += width
         i += height
     return 0

@@ -232,16 +232,15 @@ cdef void blas_product(vector* kind, const Block* block, const Product* p) noexc
         0, 0, 0, p.a.row, p.a.column, p.b.row, p.b.column, p.out.row, p.out.column]
     data[0], data[1], data[2] = p.a.data, p.b.data, p.out.data
     block.loop(data, extents, strides, block.loop_data)
-    if not p.c.data:
-        return
-    cdef Block addition
-    addition.extent[0], addition.extent[1] = p.m, p.n
-    addition.stride[0][0] = addition.stride[1][0] = p.out.row
-    addition.stride[0][1] = addition.stride[1][1] = p.out.column
-    addition.stride[2][0], addition.stride[2][1] = p.c.row, p.c.column
-    data[0], data[1], data[2] = p.out.data, p.out.data, p.c.data
-    addition.itemsize[0] = element_size(kind)
-    add_kernel(&addition, data, True)
+    cdef Py_ssize_t i, j, part, size = element_size(kind)
+    cdef char* out
+    cdef char* addend
+    for i in range(p.m if p.c.data else 0):
+        for j in range((p.n + lanes(kind) - 1) // lanes(kind)):
+            part = min(p.n - j * lanes(kind), lanes(kind)) % lanes(kind) * size
+            out, addend = element(&p.out, i, j * lanes(kind)), element(&p.c, i, j * lanes(kind))
+            store(out, load(kind, out, part) + (
+                load(kind, addend, part) if p.c.column else splat(kind, addend)), part)
 
 
 cdef inline void product(vector* kind, const Block* block, char** data, bint fresh) noexcept nogil:

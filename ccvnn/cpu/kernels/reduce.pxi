@@ -66,6 +66,59 @@ cdef inline void add_rows(total* out, Py_ssize_t out_step, const real* x, Py_ssi
         out[i * out_step] += column
 
 
+cdef inline void fold_rows(vector (*f)(vector, vector) noexcept nogil, char* out, const char* x,
+                           Py_ssize_t pitch, Py_ssize_t nbytes, int rows) noexcept nogil:
+    """Fold some dense rows into one."""
+    cdef Py_ssize_t i, whole = nbytes // VECTOR_BYTES
+    for i in range(whole):
+        fold_vectors[vector](f, out + i * VECTOR_BYTES, x + i * VECTOR_BYTES, pitch, 0, rows)
+    if nbytes % VECTOR_BYTES:
+        i = whole * VECTOR_BYTES
+        fold_vectors[vector](f, out + i, x + i, pitch, nbytes % VECTOR_BYTES, rows)
+
+
+cdef inline void fold_vectors(vector (*f)(vector, vector) noexcept nogil, char* out, const char* x,
+                              Py_ssize_t pitch, Py_ssize_t part, int rows) noexcept nogil:
+    cdef vector* kind = NULL
+    cdef vector column = load(kind, x, part)
+    cdef int row
+    for row in range(1, rows):
+        column = f(column, load(kind, x + row * pitch, part))
+    store(out, f(load(kind, out, part), column), part)
+
+
+cdef inline void fold_block(vector (*f)(vector, vector) noexcept nogil, const Block* b,
+                            char** data) noexcept nogil:
+    """Fold a block whose inner loop is dense, and is not reduced."""
+    cdef Py_ssize_t row = 0, rows = b.extent[0], pitch = b.stride[1][0], out_pitch = b.stride[0][0]
+    cdef Py_ssize_t nbytes = b.extent[1] * b.itemsize[0]
+    while out_pitch == 0 and row + 8 <= rows:
+        fold_rows[vector](f, data[0], data[1] + row * pitch, pitch, nbytes, 8)
+        row += 8
+    while out_pitch == 0 and row + 2 <= rows:
+        fold_rows[vector](f, data[0], data[1] + row * pitch, pitch, nbytes, 2)
+        row += 2
+    for row in range(row, rows):
+        fold_rows[vector](f, data[0] + row * out_pitch, data[1] + row * pitch, pitch, nbytes, 1)
+
+
+cdef inline bint fold_dense(floats (*single)(floats, floats) noexcept nogil,
+                            doubles (*wide)(doubles, doubles) noexcept nogil,
+                            const Block* b, char** data) noexcept nogil:
+    """Fold a block by whole vectors if its layout allows, and say whether it did."""
+    if not b.stride[0][1] == b.stride[1][1] == b.itemsize[0] == b.itemsize[1]:
+        return False
+    if b.itemsize[0] == 4:
+        fold_block[floats](single, b, data)
+    else:
+        fold_block[doubles](wide, b, data)
+    return True
+
+
+cdef inline vector added(vector x, vector y) noexcept nogil:
+    return x + y
+
+
 cdef inline void sum_block(const Block* b, total** data, real* kind) noexcept nogil:
     cdef Py_ssize_t row = 0, rows = b.extent[0], n = b.extent[1]
     cdef Py_ssize_t out_step = b.stride[0][1] // <Py_ssize_t>sizeof(total)
@@ -87,9 +140,6 @@ cdef inline void sum_block(const Block* b, total** data, real* kind) noexcept no
             row += 8
         for row in range(row, rows):
             add_rows(out, 1, x + row * pitch, 1, pitch, n, 1)
-    elif out_step == 1 and step == 1:
-        for row in range(rows):
-            add_rows(<total*>row_of(b, data, 0, row), 1, x + row * pitch, 1, 0, n, 1)
     else:
         for row in range(rows):
             add_rows(<total*>row_of(b, data, 0, row), out_step, x + row * pitch, step, 0, n, 1)
@@ -97,6 +147,8 @@ cdef inline void sum_block(const Block* b, total** data, real* kind) noexcept no
 
 cdef Py_ssize_t sum_kernel(const Block* b, char** data, bint fresh) noexcept nogil:
     """Sum in the input's precision, into totals that are at least as wide."""
+    if fold_dense(added[floats], added[doubles], b, data):
+        return 0
     if b.itemsize[0] == 4:
         sum_block(b, <float**>data, <float*>NULL)
     elif b.itemsize[1] == 4:
@@ -104,6 +156,14 @@ cdef Py_ssize_t sum_kernel(const Block* b, char** data, bint fresh) noexcept nog
     else:
         sum_block(b, <double**>data, <double*>NULL)
     return 0
+
+
+cdef inline real maximum(real x, real y) noexcept nogil:
+    return x if (x > y) | (x != x) else y
+
+
+cdef inline real minimum(real x, real y) noexcept nogil:
+    return x if (x < y) | (x != x) else y
 
 
 cdef inline real greatest(const real* x, Py_ssize_t step, Py_ssize_t n, real sign) noexcept nogil:
@@ -140,15 +200,14 @@ cdef inline void extreme_block(real (*f)(real, real) noexcept nogil, real sign, 
         out, x = <real*>row_of(b, data, 0, row), <real*>row_of(b, data, 1, row)
         if out_step == 0:
             out[0] = f(out[0], greatest(x, 1, n, sign) if step == 1 else greatest(x, step, n, sign))
-        elif out_step == 1 and step == 1:
-            for i in range(n):
-                out[i] = f(out[i], x[i])
         else:
             for i in range(n):
                 out[i * out_step] = f(out[i * out_step], x[i * step])
 
 
 cdef Py_ssize_t max_kernel(const Block* b, char** data, bint fresh) noexcept nogil:
+    if fold_dense(larger[floats], larger[doubles], b, data):
+        return 0
     if b.itemsize[0] == 4:
         extreme_block[float](maximum[float], 1, b, <float**>data)
     else:
@@ -157,6 +216,8 @@ cdef Py_ssize_t max_kernel(const Block* b, char** data, bint fresh) noexcept nog
 
 
 cdef Py_ssize_t min_kernel(const Block* b, char** data, bint fresh) noexcept nogil:
+    if fold_dense(smaller[floats], smaller[doubles], b, data):
+        return 0
     if b.itemsize[0] == 4:
         extreme_block[float](minimum[float], -1, b, <float**>data)
     else:

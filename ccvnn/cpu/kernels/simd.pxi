@@ -23,6 +23,8 @@ cdef extern from *:
       #define REGISTERS 16
     #endif
 
+    #define WIDEST (REGISTERS / 2)
+
     #if defined(__FMA__) || defined(__aarch64__)
       #define HAS_FMA 1
     #else
@@ -61,10 +63,63 @@ cdef extern from *:
           (bytes) > 8 ? ((const float*)(p))[2] : 0, (bytes) > 12 ? ((const float*)(p))[3] : 0})
       #define write_part(p, v, bytes) memcpy(p, v, bytes)
     #endif
+
+    /* A comparison gives a mask: a vector of the same type, whose lanes are all ones or zeros. */
+    typedef int words __attribute__((vector_size(VECTOR_BYTES)));
+    typedef long long long_words __attribute__((vector_size(VECTOR_BYTES)));
+    #define repeat_bits(v, p) (*(v) = sizeof((*(v))[0]) == 4 \
+        ? (__typeof__(*(v)))((words){0} + *(const int*)(p)) \
+        : (__typeof__(*(v)))((long_words){0} + *(const long long*)(p)))
+    #define LESS_THAN(a, b) (__typeof__(a))((a) < (b))
+    #define AT_MOST(a, b) (__typeof__(a))((a) <= (b))
+    #define EQUAL_TO(a, b) (__typeof__(a))((a) == (b))
+    #define INVERSE(m) (__typeof__(m))~(words)(m)
+    #define BLEND(m, a, b) (__typeof__(a))(((words)(m) & (words)(a)) | (~(words)(m) & (words)(b)))
+
+    /* Convert between a mask and the first `n` of its lanes as bytes. */
+    #if defined(__AVX512F__)
+      #define FIRST(n) (__mmask16)((1u << (n)) - 1)
+      #define SET_BYTES(p, n) \
+          _mm_test_epi8_mask(_mm_maskz_loadu_epi8(FIRST(n), p), _mm_set1_epi8(-1))
+      #define SET_LANES(v) (sizeof((*(v))[0]) == 4 ? _mm512_movepi32_mask((__m512i)*(v)) \
+                                                   : _mm512_movepi64_mask((__m512i)*(v)))
+      #define read_flags(v, p, n) (*(v) = (__typeof__(*(v)))(sizeof((*(v))[0]) == 4 \
+          ? _mm512_movm_epi32(SET_BYTES(p, n)) : _mm512_movm_epi64(SET_BYTES(p, n))))
+      #define write_flags(p, v, n) \
+          _mm_mask_storeu_epi8(p, FIRST(n), _mm_maskz_set1_epi8(SET_LANES(v), 1))
+    #elif defined(__AVX2__)
+      static inline __m128i some_bytes(const char* p, int n) {
+          unsigned long long word = 0;
+          if (n == 8) memcpy(&word, p, 8);
+          else if (n == 4) memcpy(&word, p, 4);
+          else for (int i = 0; i < n; i++) word |= (unsigned long long)(unsigned char)p[i] << 8 * i;
+          return _mm_cvtsi64_si128(word);
+      }
+      static inline void bits_to_bytes(char* p, unsigned long long bits, int n) {
+          bits = ((bits * 0x0101010101010101 & 0x8040201008040201) + 0x7F7F7F7F7F7F7F7F) >> 7;
+          bits &= 0x0101010101010101;
+          if (n == 8) memcpy(p, &bits, 8);
+          else if (n == 4) memcpy(p, &bits, 4);
+          else for (int i = 0; i < n; i++) p[i] = bits >> 8 * i;
+      }
+      #define read_flags(v, p, n) (*(v) = (__typeof__(*(v)))(sizeof((*(v))[0]) == 4 \
+          ? _mm256_cmpgt_epi32(_mm256_cvtepu8_epi32(some_bytes(p, n)), _mm256_setzero_si256()) \
+          : _mm256_cmpgt_epi64(_mm256_cvtepu8_epi64(some_bytes(p, n)), _mm256_setzero_si256())))
+      #define write_flags(p, v, n) bits_to_bytes(p, sizeof((*(v))[0]) == 4 \
+          ? _mm256_movemask_ps((__m256)*(v)) : _mm256_movemask_pd((__m256d)*(v)), n)
+    #else
+      #define WORDS_PER_LANE(v) (int)(sizeof((*(v))[0]) / 4)
+      #define read_flags(v, p, n) do { int m[4] = {0}; \
+          for (int i = 0; i < (n) * WORDS_PER_LANE(v); i++) m[i] = -!!(p)[i / WORDS_PER_LANE(v)]; \
+          memcpy(v, m, VECTOR_BYTES); } while (0)
+      #define write_flags(p, v, n) \
+          for (int i = 0; i < (n); i++) (p)[i] = ((words)*(v))[i * WORDS_PER_LANE(v)] & 1
+    #endif
     """
     enum:
         VECTOR_BYTES
         REGISTERS
+        WIDEST  # a chain's accumulator, in vectors
         HAS_FMA
 
     # Cython takes these for numbers, which lets it write arithmetic on them.
@@ -75,6 +130,14 @@ cdef extern from *:
     doubles double_pairs(doubles a, doubles b, bint odd) nogil
     void read_part(void* v, const char* p, Py_ssize_t nbytes) nogil
     void write_part(char* p, void* v, Py_ssize_t nbytes) nogil
+    floats LESS_THAN(...) nogil
+    floats AT_MOST(...) nogil
+    floats EQUAL_TO(...) nogil
+    floats INVERSE(...) nogil
+    floats BLEND(...) nogil
+    void repeat_bits(void* v, const char* p) nogil
+    void read_flags(void* v, const char* p, Py_ssize_t n) nogil
+    void write_flags(char* p, void* v, Py_ssize_t n) nogil
 
 ctypedef fused real:
     float
@@ -101,11 +164,10 @@ cdef inline vector zeros(vector* kind) noexcept nogil:
 
 
 cdef inline vector splat(vector* kind, const char* p) noexcept nogil:
-    """Return the element at `p` in every lane. Subtracting 0 keeps the sign of a zero."""
-    if vector is floats:
-        return (<const float*>p)[0] - zeros(kind)
-    else:
-        return (<const double*>p)[0] - zeros(kind)
+    """Return the element at `p` in every lane. It may be an integer, so its bits are kept."""
+    cdef vector v
+    repeat_bits(&v, p)
+    return v
 
 
 cdef inline vector load(vector* kind, const char* p, Py_ssize_t nbytes) noexcept nogil:
@@ -123,6 +185,45 @@ cdef inline void store(char* p, vector v, Py_ssize_t nbytes) noexcept nogil:
         write_part(p, &v, nbytes)
     else:
         memcpy(p, &v, VECTOR_BYTES)
+
+
+cdef inline vector is_less(vector a, vector b) noexcept nogil:
+    return LESS_THAN(a, b)
+
+
+cdef inline vector is_at_most(vector a, vector b) noexcept nogil:
+    return AT_MOST(a, b)
+
+
+cdef inline vector is_equal(vector a, vector b) noexcept nogil:
+    return EQUAL_TO(a, b)
+
+
+cdef inline vector inverse(vector mask) noexcept nogil:
+    return INVERSE(mask)
+
+
+cdef inline vector select(vector mask, vector a, vector b) noexcept nogil:
+    return BLEND(mask, a, b)
+
+
+cdef inline vector larger(vector x, vector y) noexcept nogil:
+    """Return the maximum, which is NaN if either is."""
+    return select(is_equal(x, x), select(is_less(y, x), x, y), x)
+
+
+cdef inline vector smaller(vector x, vector y) noexcept nogil:
+    return select(is_equal(x, x), select(is_less(x, y), x, y), x)
+
+
+cdef inline vector load_flags(vector* kind, const char* p, Py_ssize_t n) noexcept nogil:
+    cdef vector v
+    read_flags(&v, p, n)
+    return v
+
+
+cdef inline void store_flags(char* p, vector v, Py_ssize_t n) noexcept nogil:
+    write_flags(p, &v, n)
 
 
 cdef inline vector evens(vector a, vector b) noexcept nogil:

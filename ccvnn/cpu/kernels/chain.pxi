@@ -1,0 +1,250 @@
+# Every floating-point element-wise instruction, and every run of them, is a *chain*: a little
+# program for a machine whose one register, the accumulator, is up to half of the CPU's. Choosing
+# the next operation is paid once for all of it, and what is only passed on never leaves the CPU.
+#
+# Along the inner loop a result is dense, and an input is dense or repeats one value. Booleans are
+# bytes in operands, and inside a chain lanes of all ones or all zeros.
+
+cdef enum:
+    SLOT_BYTES = WIDEST * VECTOR_BYTES
+
+cdef struct Stream:
+    char* start  # of the current row
+    Py_ssize_t step
+
+
+cdef inline char* located(const Stream* streams, Source x, Py_ssize_t at) noexcept nogil:
+    return streams[x.operand].start + at * streams[x.operand].step + x.slot * SLOT_BYTES
+
+
+cdef inline vector fetch(vector* kind, const char* p, int v, int width,
+                         Py_ssize_t last) noexcept nogil:
+    """Return vector `v` of a block. In one of four or fewer, the last has only `last` lanes."""
+    cdef vector x
+    if v < width - 1 or width > 4:
+        return load(kind, p + v * VECTOR_BYTES, 0)
+    read_part(&x, p + v * VECTOR_BYTES, last * element_size(kind))
+    return x
+
+
+cdef inline void run_block(vector* kind, const Link* link, const Stream* streams, Py_ssize_t at,
+                           int width, Py_ssize_t last) noexcept nogil:
+    cdef vector[WIDEST] x
+    cdef vector y, zero = zeros(kind)
+    cdef char* a
+    cdef char* b
+    cdef Py_ssize_t n = lanes(kind)
+    cdef int v, code
+    cdef bint is_stored
+    for v in range(width):
+        x[v] = zero
+    while True:
+        if link.code == CALL:  # whole vectors go straight from and to their arrays
+            a, b = streams[MAX_OPERANDS].start, streams[MAX_OPERANDS].start + SLOT_BYTES
+            if link.first.operand == NOWHERE:
+                for v in range(width):
+                    store(a + v * VECTOR_BYTES, x[v], 0)
+            elif width > 4:
+                a = located(streams, link.first, at)
+            else:
+                for v in range(width):
+                    y = fetch(kind, located(streams, link.first, at), v, width, last)
+                    store(a + v * VECTOR_BYTES, y, 0)
+            is_stored = width > 4 and link.result.operand != NOWHERE
+            b = located(streams, link.result, at) if is_stored else b
+            link.function(b, a, width)
+            if is_stored and link.is_last:
+                return
+            for v in range(width):
+                x[v] = load(kind, b + v * VECTOR_BYTES, 0)
+            if is_stored:
+                link += 1
+                continue
+        elif link.first.operand != NOWHERE:
+            a = located(streams, link.first, at)
+            for v in range(width):
+                x[v] = fetch(kind, a, v, width, last)
+        code, a = link.code, located(streams, link.a, at)
+        if code == SPILL:
+            for v in range(width):
+                store(a + v * VECTOR_BYTES, x[v], 0)
+        elif code == LOAD_FLAGS:
+            for v in range(width):
+                x[v] = load_flags(kind, a + v * n, n if v < width - 1 else last)
+        elif code == STORE_FLAGS:
+            for v in range(width):
+                store_flags(a + v * n, x[v], n if v < width - 1 else last)
+        elif code == ADD:
+            for v in range(width):
+                x[v] = x[v] + fetch(kind, a, v, width, last)
+        elif code == SUBTRACT:
+            for v in range(width):
+                x[v] = x[v] - fetch(kind, a, v, width, last)
+        elif code == SUBTRACT_FROM:
+            for v in range(width):
+                x[v] = fetch(kind, a, v, width, last) - x[v]
+        elif code == MULTIPLY:
+            for v in range(width):
+                x[v] = x[v] * fetch(kind, a, v, width, last)
+        elif code == DIVIDE:
+            for v in range(width):
+                x[v] = x[v] / fetch(kind, a, v, width, last)
+        elif code == DIVIDE_INTO:
+            for v in range(width):
+                x[v] = fetch(kind, a, v, width, last) / x[v]
+        elif code == MAXIMUM:
+            for v in range(width):
+                x[v] = larger(x[v], fetch(kind, a, v, width, last))
+        elif code == MINIMUM:
+            for v in range(width):
+                x[v] = smaller(x[v], fetch(kind, a, v, width, last))
+        elif code == LESS:
+            for v in range(width):
+                x[v] = is_less(x[v], fetch(kind, a, v, width, last))
+        elif code == GREATER:
+            for v in range(width):
+                x[v] = is_less(fetch(kind, a, v, width, last), x[v])
+        elif code == LESS_EQUAL:
+            for v in range(width):
+                x[v] = is_at_most(x[v], fetch(kind, a, v, width, last))
+        elif code == GREATER_EQUAL:
+            for v in range(width):
+                x[v] = is_at_most(fetch(kind, a, v, width, last), x[v])
+        elif code == EQUAL:
+            for v in range(width):
+                x[v] = is_equal(x[v], fetch(kind, a, v, width, last))
+        elif code == NOT_EQUAL:
+            for v in range(width):
+                x[v] = inverse(is_equal(x[v], fetch(kind, a, v, width, last)))
+        elif code == AND:
+            for v in range(width):
+                x[v] = select(x[v], fetch(kind, a, v, width, last), zero)
+        elif code == OR:
+            for v in range(width):
+                x[v] = select(x[v], x[v], fetch(kind, a, v, width, last))
+        elif code == NOT:
+            for v in range(width):
+                x[v] = inverse(x[v])
+        elif code == TO_NUMBER:
+            for v in range(width):
+                x[v] = select(x[v], zero + 1, zero)
+        elif code == NEGATIVE:
+            for v in range(width):
+                x[v] = -x[v]
+        elif code == ABSOLUTE:
+            for v in range(width):
+                x[v] = select(-zero, zero, x[v])
+        elif code == SQUARE:
+            for v in range(width):
+                x[v] = x[v] * x[v]
+        elif code == RELU:
+            for v in range(width):
+                x[v] = select(is_at_most(x[v], zero), zero, x[v])
+        elif code == SELECT:
+            b = located(streams, link.b, at)
+            for v in range(width):
+                x[v] = select(x[v], fetch(kind, a, v, width, last), fetch(kind, b, v, width, last))
+        elif code == KEEP_WHERE:
+            b = located(streams, link.b, at)
+            for v in range(width):
+                x[v] = select(fetch(kind, a, v, width, last), x[v], fetch(kind, b, v, width, last))
+        elif code == CLIP:
+            b = located(streams, link.b, at)
+            for v in range(width):
+                x[v] = clip(x[v], fetch(kind, a, v, width, last), fetch(kind, b, v, width, last))
+        elif code == TIMES_PLUS:
+            b = located(streams, link.b, at)
+            for v in range(width):
+                x[v] = x[v] * fetch(kind, a, v, width, last) + fetch(kind, b, v, width, last)
+        elif code == TIMES_MINUS:
+            b = located(streams, link.b, at)
+            for v in range(width):
+                x[v] = x[v] * fetch(kind, a, v, width, last) - fetch(kind, b, v, width, last)
+        elif code == TIMES_FROM:
+            b = located(streams, link.b, at)
+            for v in range(width):
+                x[v] = fetch(kind, b, v, width, last) - x[v] * fetch(kind, a, v, width, last)
+        elif code == PLUS_PRODUCT:
+            b = located(streams, link.b, at)
+            for v in range(width):
+                x[v] = x[v] + fetch(kind, a, v, width, last) * fetch(kind, b, v, width, last)
+        elif code == FROM_PRODUCT:
+            b = located(streams, link.b, at)
+            for v in range(width):
+                x[v] = fetch(kind, a, v, width, last) * fetch(kind, b, v, width, last) - x[v]
+        elif code == MINUS_PRODUCT:
+            b = located(streams, link.b, at)
+            for v in range(width):
+                x[v] = x[v] - fetch(kind, a, v, width, last) * fetch(kind, b, v, width, last)
+        if link.result.operand != NOWHERE:
+            a = located(streams, link.result, at)
+            for v in range(width):
+                y = x[v]
+                if v < width - 1 or width > 4:
+                    store(a + v * VECTOR_BYTES, y, 0)
+                else:
+                    write_part(a + v * VECTOR_BYTES, &y, last * element_size(kind))
+        if link.is_last:
+            return
+        link += 1
+
+
+cdef inline vector clip(vector x, vector low, vector high) noexcept nogil:
+    x = select(is_less(x, low), low, x)
+    x = select(is_less(high, x), high, x)
+    return select(is_equal(low, low), select(is_equal(high, high), x, high), low)
+
+
+cdef inline void run_chain(vector* kind, const Block* b, char** data) noexcept nogil:
+    cdef vector[MAX_OPERANDS][WIDEST] repeated
+    cdef vector[CHAIN_SLOTS * WIDEST] slots
+    cdef Stream[MAX_OPERANDS + 1] streams
+    cdef const Link* links = <const Link*>b.loop_data
+    cdef Py_ssize_t row, at, left, n = lanes(kind), length = b.extent[1]
+    cdef vector value
+    cdef char* start
+    cdef int k, v
+    streams[MAX_OPERANDS] = Stream(<char*>slots, 0)
+    for row in range(b.extent[0]):
+        for k in range(b.operands):
+            start = data[k] + row * b.stride[k][0]
+            if b.stride[k][1]:
+                streams[k] = Stream(start, b.stride[k][1])
+            elif row == 0 or b.stride[k][0]:
+                streams[k] = Stream(<char*>repeated[k], 0)
+                if b.itemsize[k] == 1:
+                    memset(repeated[k], start[0], WIDEST * n)
+                    continue
+                repeated[k][0] = repeated[k][1] = value = splat(kind, start)
+                for v in range(2, 4 if length > 2 * n else 0):
+                    repeated[k][v] = value
+                for v in range(4, 8 if length >= 8 * n else 0):
+                    repeated[k][v] = value
+                for v in range(8, WIDEST if length >= WIDEST * n else 0):
+                    repeated[k][v] = value
+        at, left = 0, length
+        while left >= WIDEST * n:
+            run_block(kind, links, streams, at, WIDEST, n)
+            at, left = at + WIDEST * n, left - WIDEST * n
+        if WIDEST > 8 and left >= 8 * n:
+            run_block(kind, links, streams, at, 8, n)
+            at, left = at + 8 * n, left - 8 * n
+        while left > 3 * n:
+            run_block(kind, links, streams, at, 4, min(n, left - 3 * n))
+            at, left = at + 4 * n, left - 4 * n
+        if left > 2 * n:
+            run_block(kind, links, streams, at, 3, left - 2 * n)
+        elif left > n:
+            run_block(kind, links, streams, at, 2, left - n)
+        elif left > 0:
+            run_block(kind, links, streams, at, 1, left)
+
+
+cdef Py_ssize_t single_chain(const Block* b, char** data, bint fresh) noexcept nogil:
+    run_chain(<floats*>NULL, b, data)
+    return 0
+
+
+cdef Py_ssize_t double_chain(const Block* b, char** data, bint fresh) noexcept nogil:
+    run_chain(<doubles*>NULL, b, data)
+    return 0
