@@ -92,6 +92,12 @@ CASES = [
         for each in cases((np.sort, np.argsort, np.argmax, np.argmin), real(5, 6), axis=axis)
     ],
     case(
+        "argmax by blocks",
+        lambda x: (x.round().argmax(1), x.argmin(1, keepdims=True)),
+        real(2, 531),
+    ),
+    case("argmax in the last block", lambda x: abs(x).cumsum().argmax(), real(531)),
+    case(
         "sorting methods",
         lambda x: (x.argsort(stable=True), x.argmax(1), x.argmin(keepdims=True)),
         real(5, 6),
@@ -100,6 +106,7 @@ CASES = [
     case(
         "searchsorted method", lambda a, v: a.searchsorted(v, "right", a.argsort()), real(9), real()
     ),
+    case("searchsorted in nothing", np.searchsorted, real(0), real(3)),
     case("digitize", lambda x, b: np.digitize(x, -np.cumsum(b)), real(9), positive(3)),
     case("bincount", lambda i, w: np.bincount(abs(i).ravel(), w, 5), INDICES, real(6)),
     *[each for axis in (None, 1, (0, 2)) for each in cases((np.median,), real(3, 4, 3), axis=axis)],

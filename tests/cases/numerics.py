@@ -127,7 +127,10 @@ CASES = [
         for a, b in ((7, 4), (2, 5))
         for each in cases((np.convolve, np.correlate), real(a), real(b), mode=mode)
     ],
-    case("long convolve", np.convolve, real(50), real(40)),
+    *[
+        case(f"long convolve {mode}", partial(np.convolve, mode=mode), real(50), real(40))
+        for mode in ("full", "same", "valid")
+    ],
     *cases((np.linspace, np.logspace), real(), real(), num=5),
     *cases((np.linspace,), real(2), real(), num=4, endpoint=False, retstep=True, axis=-1),
     *[

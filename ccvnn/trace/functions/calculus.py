@@ -10,6 +10,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from ccvnn import primitives as p
 from ccvnn.graph import Node
 from ccvnn.graph.dim import larger
+from ccvnn.primitives.windows import Slide, unfold
 from ccvnn.trace.functions.arguments import (
     array,
     at,
@@ -21,9 +22,9 @@ from ccvnn.trace.functions.arguments import (
 )
 from ccvnn.trace.functions.shapes import at_least
 from ccvnn.trace.registry import implements
-from ccvnn.trace.symbol import is_weak, lift, result_type
+from ccvnn.trace.symbol import is_weak, lift, result_type, wrap
 
-MOST_TAPS = 32  # a longer filter is applied by a gather, which keeps the program small
+MOST_TAPS = 32  # a longer filter is a product with windows, which keeps the program small
 
 
 @implements(np.diff)
@@ -174,16 +175,26 @@ def convolve(a: Any, v: Any, mode: str = "full") -> Any:
     ends = {"full": (taps - 1, taps - 1), "same": (taps // 2, (taps - 1) // 2), "valid": (0, 0)}
     if a.ndim != 1 or v.ndim != 1 or not taps or mode not in ends:
         raise ValueError(f"cannot convolve shapes {a.shape} and {v.shape} with mode={mode!r}")
-    # The padding is no part of the sum, even beside a tap that is infinite or NaN.
-    inside, a, v = np.pad(np.ones_like(a, bool), ends[mode]), np.pad(a, ends[mode]), v[::-1]
-    count, zero = a.shape[0] - taps + 1, np.zeros((), v.dtype)
+    v, (before, after) = v[::-1], ends[mode]
     if taps <= MOST_TAPS:
-        terms = [
-            np.where(inside[k : k + count], v[k], zero) * a[k : k + count] for k in range(taps)
-        ]
-        return sum(terms[1:], terms[0])
-    places = positions(count)[:, None] + np.arange(taps)
-    products = np.where(inside[places], v, zero) * a[places]
+        count = a.shape[0] - taps + 1
+        terms = [v[k] * a[k : k + count] for k in range(taps)]
+        parts = [sum(terms[1:], terms[0])]
+    else:
+        parts = [_windows(a, taps) @ v]
+    parts[:0] = [_overhanging(a[: taps - 1], v, before, 0)] if before else []
+    parts += [_overhanging(a[1 - taps :], v, 0, after)] if after else []
+    return np.concatenate(parts)
+
+
+def _windows(x: Any, width: int) -> Any:
+    return wrap(unfold(x.node, 0, [Slide(width)]))
+
+
+def _overhanging(a: Any, v: Any, *ends: int) -> Any:
+    """Slide `v` beyond an end. The padding is no part of a sum, even beside a tap that is NaN."""
+    inside, a = (_windows(np.pad(x, ends), len(v)) for x in (np.ones_like(a, bool), a))
+    products = np.where(inside, v, np.zeros((), v.dtype)) * a
     return products.sum(1, products.dtype)
 
 

@@ -43,10 +43,23 @@ def _fold(ufunc: np.ufunc, axes: tuple[int, ...], x: Node) -> Node:
         rest = x.shape[:axis] + x.shape[axis + 1 :]
         if not x.shape[axis]:
             x = p.broadcast(_neutral(ufunc, x), rest)
+        elif isinstance(x.shape[axis], int):
+            x = p.reshape(_halved(_RUNNING[ufunc].combine, x, axis), rest)
         else:
             last = p.along(x.shape, axis, p.Span(x.shape[axis] - 1, 1, 1))
             x = p.reshape(p.crop(_RUNNING[ufunc](x, axis), last), rest)
     return x
+
+
+def _halved(combine: Any, x: Node, axis: int) -> Node:
+    """Fold an axis onto itself until one element is left. Every step runs over whole vectors."""
+    spare = []
+    while (n := x.shape[axis]) > 1:
+        spans = p.Span(0, 1, n // 2), p.Span(n // 2, 1, n // 2), p.Span(n - 1, 1, 1)
+        low, high, last = (p.crop(x, p.along(x.shape, axis, span)) for span in spans)
+        spare += [last] * (n % 2)
+        x = combine(low, high)
+    return functools.reduce(combine, reversed(spare), x)
 
 
 def _neutral(ufunc: np.ufunc, x: Node) -> Node:

@@ -1,16 +1,20 @@
 """Sorting, searching, ranking and counting."""
 
+import math
 from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from ccvnn import primitives as p
+from ccvnn.graph import Node
 from ccvnn.graph.dim import larger
-from ccvnn.trace.functions.arguments import array, axes_of, exactly, inexact
+from ccvnn.trace.functions.arguments import array, axes_of, exactly, inexact, positions
 from ccvnn.trace.functions.shapes import at_least, moveaxis
 from ccvnn.trace.registry import implements
 from ccvnn.trace.symbol import is_weak, node_of, wrap
+
+LONG_AXIS = 512
 
 
 def _first_of(pick: Any) -> Any:
@@ -20,9 +24,25 @@ def _first_of(pick: Any) -> Any:
             return exactly(position(a.ravel(), 0).reshape((1,) * a.ndim * keepdims), out)
         axis = normalize_axis_index(axis, a.ndim)
         n = a.shape[axis]
-        places = wrap(p.reshape(p.iota(n), (n, *[1] * (a.ndim - axis - 1))))
+        if isinstance(n, int) and n >= LONG_AXIS and axis == a.ndim - 1:
+            return exactly(by_blocks(a).reshape(a.shape[:-1] + (1,) * keepdims)[()], out)
+        # Places count in floats, which hold them exactly and have the faster kernels.
+        dtype = np.float32 if isinstance(n, int) and n <= 2**24 else np.float64
+        places = positions(n).astype(dtype).reshape(n, *[1] * (a.ndim - axis - 1))
         found = (a == pick(a, axis, keepdims=True)) | (a != a)
-        return array(np.where(found, places, np.iinfo(np.int64).max)).min(axis, out, keepdims)
+        first = array(np.where(found, places, np.inf)).min(axis, keepdims=keepdims)
+        return exactly(first.astype(np.int64), out)
+
+    def by_blocks(a: Any) -> Any:
+        """Read the data once, for each block's extreme, and then search only one block."""
+        n = a.shape[-1]
+        width = 64 * math.ceil(n**0.5 / 64)
+        blocks = a[..., : n - n % width].reshape(*a.shape[:-1], n // width, width)
+        extremes = np.concatenate([pick(blocks, -1), pick(a[..., -width:], -1, keepdims=True)], -1)
+        start = np.minimum(position(extremes, -1, keepdims=True) * width, n - width)
+        return start + position(
+            np.take_along_axis(a, start + np.arange(width), -1), -1, keepdims=True
+        )
 
     return position
 
@@ -43,7 +63,10 @@ def argsort(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> 
 
 @implements(np.sort)
 def sort(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> Any:
-    return np.take_along_axis(array(a), argsort(a, axis, kind, stable=stable), axis)
+    if axis is None:
+        a, axis = array(a).ravel(), 0
+    rows = moveaxis(array(a), axis, -1)
+    return moveaxis(np.take_along_axis(rows, argsort(rows, -1, kind, stable=stable), -1), -1, axis)
 
 
 @implements(method="sort")
@@ -57,7 +80,28 @@ def searchsorted(a: Any, v: Any, side: str = "left", sorter: Any = None) -> Any:
     a = array(a) if sorter is None else array(a)[sorter]
     if a.ndim != 1:
         raise ValueError(f"searchsorted needs a sorted vector, not an array of shape {a.shape}")
+    if isinstance(a.size, int) and a.size:
+        return wrap(bisected(a.node, node_of(v), side))
     return wrap(p.searchsorted.results([a.node, node_of(v)], side)[0])
+
+
+def bisected(tables: Node, values: Node, side: str) -> Node:
+    """Return `p.searchsorted` for a known length, without the branches that make a search slow."""
+    tables, values = (
+        p.cast(x, np.result_type(tables.dtype, values.dtype)) for x in (tables, values)
+    )
+    axis, length, is_real = tables.ndim - 1, tables.shape[-1], tables.dtype.kind == "f"
+    rows = p.reshape(values, (*tables.shape[:-1], math.prod(values.shape[axis:])))
+    start, left = p.full(rows.shape, 0, p.constant(0)), length
+    while left:  # the answer is from `start` to `start + left`
+        half = (left + 1) // 2
+        later = p.along(tables.shape, axis, p.Span(half - 1, 1, length - half + 1))
+        entry = p.gather(p.crop(tables, later), start, axis)
+        precedes = entry <= rows if side == "right" else entry < rows
+        if is_real:  # NaNs come last
+            precedes |= p.not_equal(rows, rows) & (side == "right" or p.equal(entry, entry))
+        start, left = p.where(precedes, start + half, start), left - half
+    return p.reshape(start, values.shape)
 
 
 @implements(np.digitize)

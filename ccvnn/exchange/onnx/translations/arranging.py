@@ -10,6 +10,7 @@ from ccvnn import primitives as p
 from ccvnn.exchange.onnx.translations.arithmetic import widened
 from ccvnn.exchange.onnx.translations.writer import UntranslatableError, Writer, translates
 from ccvnn.graph import Dim, Node
+from ccvnn.trace.functions.sorting import bisected
 
 
 @translates("constant")
@@ -135,18 +136,7 @@ def argsort(w: Writer, node: Node) -> Any:
 
 @translates("searchsorted")
 def searchsorted(w: Writer, node: Node) -> Any:
-    """A binary search, which settles one bit of the position in each step."""
-    (table, values), (side,) = node.inputs, node.params
-    table, values = (p.cast(x, np.result_type(table.dtype, values.dtype)) for x in (table, values))
-    length, lead = table.shape[-1], table.shape[:-1]
-    if isinstance(length, Dim):
+    tables, values = node.inputs
+    if isinstance(tables.shape[-1], Dim):
         raise UntranslatableError("searchsorted in a table of free length")
-    rows = p.reshape(values, (*lead, math.prod(values.shape[len(lead) :])))
-    found = p.full(rows.shape, 0, p.constant(0))
-    for bit in reversed(range(length.bit_length())):
-        further = found + 2**bit
-        entry = p.gather(table, p.minimum(further, length) - 1, len(lead))
-        beyond = entry < rows if side == "left" else entry <= rows
-        beyond = beyond | (p.isnan(rows) & ~p.isnan(entry) if side == "left" else p.isnan(rows))
-        found = p.where(beyond & (further <= length), further, found)
-    return [w.name(p.reshape(found, values.shape))]
+    return [w.name(bisected(tables, values, *node.params))]
