@@ -121,7 +121,7 @@ def median_time(job: Job, seconds: float, apart: bool = False) -> float:
 
 def quantity(value: float, unit: str = "s") -> str:
     if unit == "B":
-        return f"{value / 1e6:.0f} MB"
+        return f"{value / 1e6:,.{0 if value >= 1e7 else 2}f} MB"
     scale, unit = (1e6, "µs") if value < 0.9995e-3 else (1e3, "ms") if value < 0.9995 else (1, "s")
     return f"{value * scale:.3g} {unit}"
 
