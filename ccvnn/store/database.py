@@ -7,7 +7,7 @@ import threading
 import time
 import weakref
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
@@ -196,9 +196,15 @@ class Database:
 
     # Transactions
 
-    @contextmanager
-    def transaction(self, write: bool) -> Iterator[None]:
+    def transaction(self, write: bool) -> AbstractContextManager[None]:
         """Make a block atomic. Within a transaction, ours or the caller's, it is a savepoint."""
+        if write or self not in _this_thread.transactions:
+            return self._transaction(write)
+        self._check_usable(write)  # this thread has the lock, and a read has nothing to undo
+        return nullcontext()
+
+    @contextmanager
+    def _transaction(self, write: bool) -> Iterator[None]:
         with self._lock:
             self._check_usable(write)
             outermost = not self.connection.in_transaction

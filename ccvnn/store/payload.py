@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from xxhash import xxh3_64_digest, xxh3_64_intdigest
 
+from ccvnn.store import _pages
 from ccvnn.store.errors import FormatError
 from ccvnn.store.layout import Layout
 
@@ -73,7 +74,9 @@ class Payload:
     def read_into(self, out: NDArray[np.uint8], start: int) -> None:
         view, end = out.data, 0
         for chunk in self.chunks(start, start + out.size):
-            view[end : (end := end + len(chunk))] = chunk
+            part = view[end : (end := end + len(chunk))]
+            _pages.populate(part)
+            part[:] = chunk
 
     def _block(self, index: int) -> bytes:
         if self._last[0] != index:
