@@ -6,8 +6,8 @@ import operator
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Unpack
 
-from ccvnn.graph import Spec
-from ccvnn.nn import _topology, collector
+from ccvnn.graph import Spec, collector
+from ccvnn.nn import _topology
 from ccvnn.nn.layer import Layer, Options
 from ccvnn.nn.running import Values
 from ccvnn.nn.wiring import Input, Node, check_nodes

@@ -6,7 +6,8 @@ import weakref
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from ccvnn.nn import _topology, collector
+from ccvnn.graph import collector
+from ccvnn.nn import _topology
 
 if TYPE_CHECKING:
     from ccvnn.nn.layer import Layer

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ccvnn import primitives as p
-from ccvnn.graph import Spec
-from ccvnn.nn import _topology, collector, naming, random
+from ccvnn.graph import Spec, collector
+from ccvnn.nn import _topology, naming, random
 from ccvnn.nn.slots import State, Tensor, real_dtype
 from ccvnn.trace import Symbol, Trace, Variable, argument, begin_operation, lift, wrap
 from ccvnn.trace.aliasing import Memory

@@ -14,7 +14,7 @@ from ccvnn.compiler.layout import dense_strides
 from ccvnn.compiler.profile import Profile, summarize
 from ccvnn.compiler.report import describe
 from ccvnn.cpu import Executable, threads
-from ccvnn.graph import Graph
+from ccvnn.graph import Graph, collector
 from ccvnn.trace import NeedsValueError, Recording, Variable, active_trace, record
 from ccvnn.transforms._dispatch import Arguments, Compiled, Dispatcher
 
@@ -118,6 +118,7 @@ def transformed(function: Callable[..., Any]) -> Transformed:
     return Transformed(function) if active_trace.get() else _transformed(function)
 
 
+@collector.paused()
 def build(graph: Graph, strides: Sequence[Any], updates: Sequence[int], target: Any) -> Executable:
     """Compile and link a graph. Inputs beyond the given strides are C-contiguous."""
     rest = [dense_strides(x.shape, x.dtype.itemsize) for x in graph.inputs[len(strides) :]]

@@ -1,4 +1,4 @@
-"""Keeping the garbage collector from making work on large models worse than linear."""
+"""Keeping the garbage collector from making work on large graphs worse than linear."""
 
 import contextlib
 import gc
