@@ -1,7 +1,7 @@
 """Build the Cython modules. Metadata is in pyproject.toml."""
 
 import os
-import platform
+import sysconfig
 from pathlib import Path
 
 import numpy
@@ -9,6 +9,7 @@ from Cython.Build import cythonize
 from setuptools import Extension, setup
 
 DEBUG = bool(os.environ.get("CCVNN_DEBUG"))
+TARGET = sysconfig.get_platform().rpartition("-")[2]  # not this machine, in a cross-build
 
 # Loops over maths vectorise once errno and traps are out of the way. Never add -ffast-math.
 KERNEL_FLAGS = [
@@ -24,6 +25,8 @@ KERNEL_FLAGS += (
 )
 AVX2 = ["-mavx2", "-mfma"]
 AVX512 = [*AVX2, "-mavx512f", "-mavx512dq", "-mavx512bw", "-mavx512vl", "-mprefer-vector-width=512"]
+if TARGET == "universal2":  # one macOS binary for both processors
+    AVX2, AVX512 = ([y for x in flags for y in ("-Xarch_x86_64", x)] for flags in (AVX2, AVX512))
 FLAGS = {
     "_baseline": KERNEL_FLAGS,
     "_avx2": KERNEL_FLAGS + AVX2,
@@ -31,7 +34,7 @@ FLAGS = {
     "_palettes": [*KERNEL_FLAGS, "-funroll-loops"],
     "_rowwise": KERNEL_FLAGS,
 }
-LEFT_OUT = () if platform.machine().lower() in ("x86_64", "amd64") else ("_avx2", "_avx512")
+LEFT_OUT = () if TARGET in ("x86_64", "universal2") else ("_avx2", "_avx512")
 
 extensions = [
     Extension(
