@@ -60,7 +60,8 @@ def test_all_kinds_of_data_agree(tmp_path):
         np.testing.assert_allclose(fitted(x, y), fitted(X, Y))
     batches = [(X[:32], Y[:32]), (X[32:], Y[32:])]
     for x in (batches, lambda: iter(batches)):
-        np.testing.assert_array_equal(fitted(x), fitted(X, Y, shuffle=False))
+        # The arrays' short last batch is padded, which can change the order of a sum.
+        np.testing.assert_allclose(fitted(x), fitted(X, Y, shuffle=False), rtol=1e-12)
     np.testing.assert_array_equal(fitted(iter(batches), epochs=1), fitted(batches, epochs=1))
 
 
