@@ -137,6 +137,7 @@ def test_digits_and_diabetes_score_as_scikit_learns_do():
         assert ours > least
 
 
+@pytest.mark.slow
 def test_a_parallel_search_shares_out_the_cores():
     from joblib import cpu_count
     from joblib.externals.loky import get_reusable_executor
@@ -151,6 +152,7 @@ def test_a_parallel_search_shares_out_the_cores():
 
 
 @pytest.mark.parametrize("kind", [MLPRegressor, MLPClassifier])
+@pytest.mark.slow
 def test_check_estimator(kind):
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")

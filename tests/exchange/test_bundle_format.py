@@ -127,6 +127,7 @@ def test_checks_that_a_file_leaves_out_are_made_anyway(holding):
         called(holding(node("power", 1, 1)), 1)
 
 
+@pytest.mark.slow
 def test_mutated_files_are_refused_or_run():
     capped = {"ASAN_OPTIONS": os.environ.get("ASAN_OPTIONS", "") + ":max_allocation_size_mb=256"}
     command = [sys.executable, "-m", "tests.exchange.fuzz", "0", "500"]

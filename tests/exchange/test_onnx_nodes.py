@@ -6,6 +6,7 @@ from collections import Counter
 
 import numpy as np
 import onnx
+import pytest
 from onnx.backend.test.case.node import collect_testcases
 from onnx.reference import ReferenceEvaluator
 
@@ -56,6 +57,7 @@ SCHEMAS = onnx.defs.get_all_schemas()
 TYPES = {name.lower() for name, _ in onnx.TensorProto.DataType.items()} - {"float", "bool", "int64"}
 
 
+@pytest.mark.slow
 def test_node_tests():
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # ONNX works out the expected values here

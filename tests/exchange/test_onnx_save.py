@@ -84,6 +84,7 @@ def test_windows(path, function):
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
 @pytest.mark.parametrize("variant", ["free axes", "special values"])
+@pytest.mark.slow
 def test_the_table_of_cases(path, variant):
     saved = 0
     for case in CASES:

@@ -23,6 +23,7 @@ def launch(ranks, *arguments):
 
 
 @pytest.mark.parametrize("ranks", [2, 3])
+@pytest.mark.slow
 def test_ranks_train_as_one_process_does(ranks, tmp_path):
     job = launch(ranks, "right", tmp_path)
     assert (job.returncode, job.stdout.count("all is well")) == (0, ranks), job.stderr

@@ -196,6 +196,7 @@ def test_a_full_disk_leaves_the_old_content(connection):
     assert dict(store) == {"x": 1}
 
 
+@pytest.mark.slow
 def test_a_write_that_the_system_refuses_leaves_the_old_content(path):
     ccvnn.save(path, {"x": 1})
     code = """
@@ -228,6 +229,7 @@ for n in range(int(sys.argv[2]), 10**9):
     print(n, flush=True)"""
 
 
+@pytest.mark.slow
 def test_a_killed_save_leaves_the_old_or_the_new(path):
     rng, journals = np.random.default_rng(KILLS), 0
     for kill in range(KILLS):
