@@ -14,7 +14,7 @@ import ccvnn
 
 ROOT = Path(__file__).resolve().parents[1]
 PACKAGE = Path(ccvnn.__file__).parent
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
 # Importing kernels that are too new for the processor would be an illegal instruction.
 MODULES = [
     module.name
@@ -26,7 +26,8 @@ MODULES = [
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_page(page, tmp_path, monkeypatch):
     text = page.read_text(encoding="utf-8")
-    for target in re.findall(r"\]\(([\w./-]+)(?:#[\w-]*)?\)", text):
+    prose = re.sub(r"(?ms)^```.*?^```", "", text)
+    for target in re.findall(r"\]\(([\w./-]+)(?:#[\w-]*)?\)", prose):
         assert (page.parent / target).exists()
     script = tmp_path / "page.py"
     script.write_text("\n".join(re.findall(r"(?ms)^```python\n(.*?)^```", text)), encoding="utf-8")
@@ -41,6 +42,14 @@ def test_docstrings(tmp_path, monkeypatch):
     results = [doctest.testmod(importlib.import_module(name)) for name in ours]
     assert sum(result.attempted for result in results) > 20
     assert not any(result.failed for result in results)
+
+
+def test_the_reference_lists_every_public_name():
+    text = "".join(page.read_text(encoding="utf-8") for page in ROOT.glob("docs/api/*.rst"))
+    listed = set(re.findall(r"(?m)^\.\. \w+:: (\w+)", text)) | {"ops", "losses", "metrics"}
+    for module in (ccvnn, ccvnn.nn, ccvnn.optim, ccvnn.store, ccvnn.onnx):
+        assert set(module.__all__) <= listed
+    assert set(ccvnn.nn.losses.BY_NAME) <= listed
 
 
 def test_every_cython_module_has_a_true_stub():

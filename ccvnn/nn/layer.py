@@ -188,7 +188,7 @@ class Layer(_topology.Part):
         Parameters
         ----------
         match : str or callable, optional
-            Keeps the ids that match a shell pattern such as "t-stem-*", or that pass a test.
+            Keeps the ids that match a shell pattern such as ``t-stem-*``, or that pass a test.
         select : {"weight", "bias"}, optional
             Keeps each layer's first parameter, or its second.
         trainable : bool, optional

@@ -67,9 +67,9 @@ def conv(
     dilation: Setting = 1,
     groups: int = 1,
 ) -> Any:
-    """Correlate `x` with a weight shaped [out, *kernel, in / groups]; the kernel is not flipped.
+    """Correlate `x` with a weight shaped ``[out, *kernel, in / groups]``.
 
-    `padding` adds that many zeros on both sides.
+    The kernel is not flipped. `padding` adds that many zeros on both sides.
 
     Examples
     --------
@@ -111,7 +111,7 @@ def conv_transpose(
     dilation: Setting = 1,
     groups: int = 1,
 ) -> Any:
-    """Apply the transpose of `conv`, with a weight shaped [in, *kernel, out / groups].
+    """Apply the transpose of `conv`, with a weight shaped ``[in, *kernel, out / groups]``.
 
     `padding` is cut from both sides of the result, and `output_padding` lengthens its far side.
     """

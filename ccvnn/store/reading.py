@@ -44,8 +44,10 @@ class Info:
         None for a plain row.
     readable : bool
         False if the codec or the dtype is missing. Such a row can still be copied.
-    checksummed, external : bool
-        Whether reading verifies the data, and whether that lies in a side file or a trailer.
+    checksummed : bool
+        Whether reading verifies the data.
+    external : bool
+        Whether the data lies in a side file or a trailer.
     format : str or None
     device : int or None
         ccv's labels, as `Store.write` takes them.

@@ -8,7 +8,7 @@ from ccvnn.extras import need
 
 
 class History(dict[str, list[float]]):
-    """Each epoch's "loss" and metrics, and the same with "val_" in front for validation data."""
+    """Each epoch's "loss" and metrics, and the same with ``val_`` in front for validation data."""
 
     @property
     def epochs(self) -> int:
