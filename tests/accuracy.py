@@ -31,6 +31,7 @@ def _by_mpmath(function, quick):
 # Ours, the reference, and a range where the function is of most interest.
 FUNCTIONS = {
     "exp": (ops.exp, _extended(np.exp), 800),
+    "expm1": (ccvnn.jit(np.expm1), _extended(np.expm1), 800),
     "log": (ops.log, _extended(np.log), 2),
     "log1p": (ccvnn.jit(np.log1p), _extended(np.log1p), 2),
     "sin": (ops.sin, _extended(np.sin), 1e6),

@@ -42,6 +42,7 @@ def test_error_is_within_the_contract(name, dtype):
     [
         *(np.exp, np.log, np.log1p, np.sin, np.cos, np.tanh, np.sqrt, np.abs, np.negative),
         *(np.sign, np.square, np.reciprocal, special.erf, special.erfc, special.ndtr),
+        np.expm1,
     ],
     ids=lambda function: function.__name__,
 )
@@ -113,6 +114,23 @@ def test_what_the_user_wrote_rounds_as_in_numpy(dtype):
 )
 def test_long_sums(total, threads):
     assert ccvnn.jit(total)(np.full(1_000_000, 0.1, np.float32)) == pytest.approx(1e5, rel=1e-6)
+
+
+@both_precisions
+@pytest.mark.parametrize("columns", [1, 3, 10, 16, 17, 64, 263, 1100])
+def test_folds_of_rows_and_columns(columns, dtype):
+    def folds(x):
+        """Sums of small integers are exact in any order."""
+        views = x, x[:, ::2], x[::2], x[:, 1:] if columns > 1 else x
+        return [f(v, axis) for v in views for f in (np.sum, np.max, np.min) for axis in axes]
+
+    compiled, axes = ccvnn.jit(folds), (0, 1, None)
+    x = np.random.default_rng(columns).integers(1, 99, (43, columns)).astype(dtype)
+    spoiled = x.copy()
+    spoiled[[2, 12, 42], [0, -1, columns // 2]] = np.nan
+    for each in (x, -x, spoiled):
+        for actual, expected in zip(compiled(each), folds(each), strict=True):
+            np.testing.assert_array_equal(actual, expected)
 
 
 def test_float16_conversions_are_exact():

@@ -10,6 +10,7 @@ from ccvnn.cpu._abi cimport MAX_OPERANDS, Block
 from ccvnn.cpu._chains cimport *  # no-cython-lint
 
 include "simd.pxi"
+include "bits.pxi"
 include "maths.pxi"
 include "special.pxi"
 include "copy.pxi"

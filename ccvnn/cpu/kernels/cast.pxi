@@ -30,16 +30,28 @@ ctypedef fused target:
     uint64_t
 
 
+cdef inline float as_float(uint32_t bits) noexcept nogil:
+    cdef float x
+    memcpy(&x, &bits, 4)
+    return x
+
+
+cdef inline uint64_t double_bits(double x) noexcept nogil:
+    cdef uint64_t bits
+    memcpy(&bits, &x, 8)
+    return bits
+
+
 cdef inline float from_half(uint16_t h) noexcept nogil:
     cdef uint32_t bits = <uint32_t>(h & 0x7FFF) << 13
     cdef float x = as_float(bits) * <float>(2.0 ** 112)  # moves the exponent, subnormals too
     x = as_float(bits | 0x7F800000U) if bits >= 0x7C00U << 13 else x
-    return times_sign(x, as_float(<uint32_t>h << 16))
+    return -x if h & 0x8000 else x
 
 
 cdef inline uint16_t to_half(double x) noexcept nogil:
     """Round to nearest, ties to even."""
-    cdef double a = absolute(x)
+    cdef double a = libm.fabs(x)
     cdef uint64_t bits = double_bits(a)
     cdef uint64_t h = (bits - (1008ULL << 52) + (1ULL << 41) - 1 + (bits >> 42 & 1)) >> 42
     h = double_bits(a + 2.0 ** 28) if a < 2.0 ** -14 else h  # the sum's last place is 2**-24

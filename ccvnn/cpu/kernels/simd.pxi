@@ -2,6 +2,12 @@
 
 cdef extern from *:
     """
+    #if defined(__AVX2__)
+      #include <immintrin.h>
+    #elif defined(__SSE2__)
+      #include <emmintrin.h>
+    #endif
+
     #if defined(__AVX512F__)
       #define VECTOR_BYTES 64
       #define FLOAT_PAIRS(o) o, o+2, o+4, o+6, o+8, o+10, o+12, o+14, \
@@ -43,15 +49,23 @@ cdef extern from *:
     #define float_pairs(a, b, odd) SHUFFLE(int, a, b, FLOAT_PAIRS(odd))
     #define double_pairs(a, b, odd) SHUFFLE(long long, a, b, DOUBLE_PAIRS(odd))
 
+    static inline doubles widened(floats x, int upper) {
+    #if defined(__AVX512F__)
+        return _mm512_cvtps_pd(upper ? _mm512_extractf32x8_ps(x, 1) : _mm512_castps512_ps256(x));
+    #elif defined(__AVX2__)
+        return _mm256_cvtps_pd(upper ? _mm256_extractf128_ps(x, 1) : _mm256_castps256_ps128(x));
+    #else
+        return (doubles){x[2 * upper], x[2 * upper + 1]};
+    #endif
+    }
+
     /* Move the first `bytes` of a vector, touching no memory past them. */
     #if defined(__AVX512F__)
-      #include <immintrin.h>
       #define LEADING(bytes) (__mmask16)((1u << ((bytes) >> 2)) - 1)
       #define read_part(v, p, bytes) \
           (*(v) = (__typeof__(*(v)))_mm512_maskz_loadu_ps(LEADING(bytes), p))
       #define write_part(p, v, bytes) _mm512_mask_storeu_ps(p, LEADING(bytes), (__m512)*(v))
     #elif defined(__AVX2__)
-      #include <immintrin.h>
       #define LEADING(bytes) _mm256_cmpgt_epi32( \
           _mm256_set1_epi32(bytes), _mm256_setr_epi32(0, 4, 8, 12, 16, 20, 24, 28))
       #define read_part(v, p, bytes) \
@@ -128,6 +142,7 @@ cdef extern from *:
 
     floats float_pairs(floats a, floats b, bint odd) nogil
     doubles double_pairs(doubles a, doubles b, bint odd) nogil
+    doubles widened(floats x, bint upper) nogil  # one half of the lanes
     void read_part(void* v, const char* p, Py_ssize_t nbytes) nogil
     void write_part(char* p, void* v, Py_ssize_t nbytes) nogil
     floats LESS_THAN(...) nogil
@@ -138,6 +153,11 @@ cdef extern from *:
     void repeat_bits(void* v, const char* p) nogil
     void read_flags(void* v, const char* p, Py_ssize_t n) nogil
     void write_flags(char* p, void* v, Py_ssize_t n) nogil
+
+cdef enum Fold:
+    SUM
+    GREATEST
+    LEAST
 
 ctypedef fused real:
     float
@@ -209,11 +229,11 @@ cdef inline vector select(vector mask, vector a, vector b) noexcept nogil:
 
 cdef inline vector larger(vector x, vector y) noexcept nogil:
     """Return the maximum, which is NaN if either is."""
-    return select(is_equal(x, x), select(is_less(y, x), x, y), x)
+    return if_number(x, at_least(y, x))
 
 
 cdef inline vector smaller(vector x, vector y) noexcept nogil:
-    return select(is_equal(x, x), select(is_less(x, y), x, y), x)
+    return if_number(x, at_most(y, x))
 
 
 cdef inline vector load_flags(vector* kind, const char* p, Py_ssize_t n) noexcept nogil:
@@ -241,8 +261,12 @@ cdef inline vector odds(vector a, vector b) noexcept nogil:
         return double_pairs(a, b, 1)
 
 
-cdef inline void sum_lanes(vector* v, int count) noexcept nogil:
-    """Replace `count` vectors, a power of two, by the sums of their lanes, packed in order."""
+cdef inline vector folded(Fold how, vector x, vector y) noexcept nogil:
+    return x + y if how == SUM else larger(x, y) if how == GREATEST else smaller(x, y)
+
+
+cdef inline void fold_lanes(Fold how, vector* v, int count) noexcept nogil:
+    """Replace `count` vectors, a power of two, by the folds of their lanes, packed in order."""
     cdef int i, level
     cdef vector a, b
     for level in range(4):
@@ -250,4 +274,8 @@ cdef inline void sum_lanes(vector* v, int count) noexcept nogil:
             for i in range(max(count >> (level + 1), 1)):
                 a = v[2 * i]
                 b = v[2 * i + 1] if count >> level > 1 else a
-                v[i] = evens(a, b) + odds(a, b)
+                v[i] = folded(how, evens(a, b), odds(a, b))
+
+
+cdef inline void sum_lanes(vector* v, int count) noexcept nogil:
+    fold_lanes(SUM, v, count)
