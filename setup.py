@@ -20,9 +20,8 @@ KERNEL_FLAGS = [
     "-ffp-contract=fast",
 ]
 # Forced inlining is what specialises the loops. Under sanitizers it would take minutes to compile.
-KERNEL_FLAGS += (
-    ["-O1"] if DEBUG else ["-O3", "-DCYTHON_INLINE=inline __attribute__((always_inline))"]
-)
+INLINING = [] if DEBUG else ["-DCYTHON_INLINE=inline __attribute__((always_inline))"]
+KERNEL_FLAGS += ["-O1" if DEBUG else "-O3", *INLINING]
 AVX2 = ["-mavx2", "-mfma"]
 AVX512 = [*AVX2, "-mavx512f", "-mavx512dq", "-mavx512bw", "-mavx512vl", "-mprefer-vector-width=512"]
 if TARGET == "universal2":  # one macOS binary for both processors
@@ -31,6 +30,7 @@ FLAGS = {
     "_baseline": KERNEL_FLAGS,
     "_avx2": KERNEL_FLAGS + AVX2,
     "_avx512": KERNEL_FLAGS + AVX512,
+    "_interpreter": ["-O2", *INLINING],
     "_palettes": [*KERNEL_FLAGS, "-funroll-loops"],
     "_rowwise": KERNEL_FLAGS,
 }

@@ -3,15 +3,17 @@
 import os
 import signal
 import threading
+from functools import partial
 
 import numpy as np
 import pytest
 
 import ccvnn
 from ccvnn import cond, grad, jit, scan, switch, vmap, while_loop
-from ccvnn.compiler.program import Branch, Repeat, walk
+from ccvnn.compiler.program import Branch, Instruction, Repeat, walk
 from ccvnn.trace import Variable
 from tests.checks import assert_same, check_derivatives
+from tests.test_random_nests import python_scan
 
 pytestmark = pytest.mark.sanitized
 rng = np.random.default_rng(0)
@@ -171,6 +173,21 @@ def test_independent_rows_run_their_whole_loop_by_tiles():
     )
 
 
+def test_each_tile_keeps_its_own_clock():
+    def total(scan, w, y, sizes):
+        def step(state, h):
+            t, y = state
+            return (t + h, y + h * np.tanh(y @ w + np.sin(t))), t
+
+        (t, y), times = scan(step, (np.float64(0), y), sizes)
+        return np.sum(y * y) * t + np.sum(times)
+
+    args = rng.standard_normal((24, 24)), rng.standard_normal((1001, 24)), rng.random(30) / 9
+    ours, unrolled = (ccvnn.value_and_grad(partial(total, f), (0, 1)) for f in (scan, python_scan))
+    assert_same(ours(*args), unrolled(*args), slack=100)
+    assert sum(region.repeats for region in ours.program(*args).regions) == 2
+
+
 def test_rows_that_a_step_couples():
     def body(x, _):
         return np.tanh(x - x.mean(0)) + x[::-1] / 2, x.sum()
@@ -179,6 +196,21 @@ def test_rows_that_a_step_couples():
     for _ in range(4):
         y, _ = body(y, None)
     assert_same(scan(body, x, length=4)[0], y)
+
+
+def test_a_small_step_does_only_what_the_next_one_waits_for():
+    def energy(scan, a, signal):
+        def step(state, u):
+            state = np.tanh(a @ state + np.cos(u) * np.eye(3))
+            return state, np.sum(state * state) * u
+
+        return np.mean(scan(step, np.eye(3), signal, reverse=True)[1])
+
+    args = rng.standard_normal((3, 3)) / 3, rng.standard_normal(50)
+    ours, unrolled = (ccvnn.value_and_grad(partial(energy, f), (0, 1)) for f in (scan, python_scan))
+    assert_same(ours(*args), unrolled(*args))
+    (loop,) = steps_of(partial(energy, scan), *args)
+    assert sum(isinstance(each, Instruction) for each in walk(loop.body)) == 2
 
 
 def test_a_derivative_does_not_run_the_loop_twice():

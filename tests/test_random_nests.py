@@ -16,7 +16,7 @@ def python_while(keep_going, body, state):
     return state
 
 
-def python_scan(body, state, xs, reverse):
+def python_scan(body, state, xs, reverse=False):
     ys = []
     for x in xs[::-1] if reverse else xs:
         state, y = body(state, x)

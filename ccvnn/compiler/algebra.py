@@ -3,6 +3,7 @@
 No rule changes a special value or reassociates what the user wrote: ``x * 0`` and ``x - x`` stay.
 """
 
+import math
 from typing import Any
 
 import numpy as np
@@ -10,11 +11,14 @@ import numpy as np
 from ccvnn import primitives as p
 from ccvnn.compiler.rewrite import Rewriter
 from ccvnn.graph import Graph, Node, current_source, postorder
+from ccvnn.primitives.spans import is_concrete
 
 # These rules keep derivatives as well as values, so they also run before differentiation.
 simplify = Rewriter()
 # These run once no transform is left to see the graph.
 last_rules = Rewriter(simplify)
+
+TINY_PRODUCT = 128  # multiplications, by the einsum cells of the benchmark's cliffs
 
 
 def expanded(graph: Graph) -> list[Node]:
@@ -229,11 +233,22 @@ def square_of_magnitude(node: Node) -> Node | None:
     return p.square(x.inputs[0]) if x.op is p.absolute else x.inputs[0]
 
 
+def _is_tiny(node: Node) -> bool:
+    """Say whether a contraction is many products, each of which is less work than a call."""
+    left, right, rank = node.params
+    extents = node.op.loops(node).extents
+    if not extents or not is_concrete(extents):
+        return False
+    batch = [n for label, n in enumerate(extents[:rank]) if label in left and label in right]
+    count = math.prod(batch) if batch else max(extents) * (sum(n > 1 for n in node.shape) > 2)
+    return count >= 16 and math.prod(extents) <= count * TINY_PRODUCT
+
+
 @last_rules.rule(p.contract)
 def contract_without_matrix(node: Node) -> Node | None:
-    """Integer products, and dot products of matching rows, become a product and a sum."""
+    """Integer products, tiny ones and dot products of matching rows become a product and a sum."""
     (a, b), (left, right, rank) = node.inputs, node.params
-    if node.dtype.kind == "f" and (set(left) != set(right) or not rank):
+    if node.dtype.kind == "f" and (set(left) != set(right) or not rank) and not _is_tiny(node):
         return None
     extents = node.op.loops(node).extents
 

@@ -1,10 +1,11 @@
 """Simplifying branches and loops: merge those that repeat each other, and drop what is not used."""
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Hashable, Sequence
 
 from ccvnn import primitives as p
 from ccvnn.compiler.algebra import expanded, last_rules
+from ccvnn.compiler.fission import Finish, compute_after, compute_before
 from ccvnn.graph import Graph, Node, current_source, next_serial, postorder, substitute
 from ccvnn.primitives import OpenLoop
 
@@ -153,21 +154,22 @@ def _loop_for(node: Node, used: list[int]) -> Results:
     outputs = dict(zip(outputs, substitute(list(outputs.values()), unchanged), strict=True))
     carried = [i for i in carried if i in outputs and i not in fixed]
 
-    reached = set(postorder(outputs.values(), full.since))
-    read = [i for i, x in enumerate(full.slices) if x in reached or (i, full.length) == (0, None)]
     loop = OpenLoop(full.length, full.reverse, since=full.since)
     loop.first, loop.old = [full.first[i] for i in carried], [full.old[i] for i in carried]
+    loop.sequences, loop.slices = full.sequences, full.slices
+    outputs = dict(zip(outputs, compute_before(loop, list(outputs.values())), strict=True))
     loop.new = [outputs[i] for i in carried]
-    loop.sequences, loop.slices = [full.sequences[i] for i in read], [full.slices[i] for i in read]
-    loop.stepped = list(dict.fromkeys(outputs[i] for i in stepped if i in outputs))
-    totals = {i: _split_sum(outputs[i], loop) for i in summed if i in outputs}
+    finishers = {i: _stacked(outputs[i], loop) for i in stepped if i in outputs}
+    finishers |= {i: _summed(outputs[i], loop) for i in summed if i in outputs}
 
-    last, stacked, sums = loop.close(hoist=True)
+    reached = set(postorder(loop.outputs, loop.since))
+    read = [i for i, x in enumerate(loop.slices) if x in reached or (i, loop.length) == (0, None)]
+    loop.sequences, loop.slices = [loop.sequences[i] for i in read], [loop.slices[i] for i in read]
+    results = loop.close(hoist=True)
     return {
         **{i: full.first[i] for i in fixed},
-        **dict(zip(carried, last, strict=True)),
-        **{i: stacked[loop.stepped.index(outputs[i])] for i in stepped if i in outputs},
-        **{i: total(sums) for i, total in totals.items()},
+        **dict(zip(carried, results.carried, strict=True)),
+        **{i: finish(results) for i, finish in finishers.items()},
     }
 
 
@@ -184,11 +186,15 @@ def _with_their_state(loop: OpenLoop, wanted: set[int]) -> list[int]:
     return sorted(wanted)
 
 
-def _split_sum(x: Node, loop: OpenLoop) -> Callable[[list[Node]], Node]:
-    """Have a loop sum `x`, and return the function that makes that total of the loop's sums.
+def _stacked(x: Node, loop: OpenLoop) -> Finish:
+    if finish := compute_after(loop, x, is_summed=False):
+        return finish
+    loop.stepped += [x] * (x not in loop.stepped)
+    return lambda results: results.stepped[loop.stepped.index(x)]
 
-    Each product or sum among its terms gets a total of its own, which its kernel adds to directly.
-    """
+
+def _summed(x: Node, loop: OpenLoop) -> Finish:
+    """Each product or sum among the terms gets a total of its own, which its kernel adds to."""
     linear = (p.plus, p.minus, p.negative, p.reshape, p.transpose)
     terms, glue, left = [], 0, [x]
     while left:
@@ -201,6 +207,13 @@ def _split_sum(x: Node, loop: OpenLoop) -> Callable[[list[Node]], Node]:
             terms.append(node)
     if len(terms) > MOST_TERMS or not any(term.op.is_sum for term in terms):
         terms = [x]
-    start = len(loop.summed)
-    loop.summed += (terms := list(dict.fromkeys(terms)))
-    return lambda sums: substitute([x], dict(zip(terms, sums[start:], strict=False)))[0]
+    totals = {term: _total(term, loop) for term in dict.fromkeys(terms)}
+    return lambda results: substitute([x], {term: f(results) for term, f in totals.items()})[0]
+
+
+def _total(x: Node, loop: OpenLoop) -> Finish:
+    if finish := compute_after(loop, x, is_summed=True):
+        return finish
+    loop.summed.append(x)
+    i = len(loop.summed) - 1
+    return lambda results: results.whole[i]

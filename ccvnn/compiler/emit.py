@@ -98,7 +98,7 @@ class Emitter:
         self.tiles[node] = tile
         return tile
 
-    def slot(self, node: Node, axis: int) -> Array:
+    def slot(self, node: Node, axis: int | None) -> Array:
         """Return scratch space for one tile of a value."""
         order = memory_order(self._storage.layouts[node])
         return self._slot(self._cut_shape(node.shape, axis), node, order, axis)
@@ -184,8 +184,9 @@ class Emitter:
     def _suits(self, tile: Array, axis: int) -> bool:
         return not self.region.rows_in_lanes or tile.strides[axis] in (0, tile.dtype.itemsize)
 
-    def _slot(self, shape: Shape, node: Node, order: list[int], axis: int) -> Array:
-        order = _innermost(order, axis) if self.region.rows_in_lanes else order
+    def _slot(self, shape: Shape, node: Node, order: list[int], axis: int | None) -> Array:
+        if self.region.rows_in_lanes and axis is not None:
+            order = _innermost(order, axis)
         return self._storage.allocate(Space.SCRATCH, shape, node.dtype, order)
 
     def _copy(self, destination: Array, source: Array, axis: int) -> Array:

@@ -25,7 +25,7 @@ from ccvnn.compiler.program import (
 from ccvnn.compiler.regions import Group
 from ccvnn.compiler.schedule import Schedule, schedule, schedule_loop
 from ccvnn.compiler.steps import Steps
-from ccvnn.compiler.tasks import Task
+from ccvnn.compiler.tasks import Task, nbytes
 from ccvnn.compiler.tiling import plan_region
 from ccvnn.graph import Node
 
@@ -208,18 +208,25 @@ class LoopLowering:
         (group,), count = body.plan.groups, len(self._old)
         carried = {*graph.inputs[:count], *graph.outputs[:count]}
         steps = LIKELY_STEPS if repeat.length is None else repeat.length
-        region = plan_region(group, body.target, body.shared, max(1, steps), carried)
+        cut = Group(group.rows, [task for task in group.tasks if task.row is not None])
+        region = plan_region(cut, body.target, body.shared, max(1, steps), carried)
         emitter, enter, leave = body.emitter(region), [], []
+        for task in group.tasks:
+            if task.row is None and task.node not in body.shared:
+                body.storage.put(task.node, Buffer(Space.SCRATCH, nbytes(task.node)))
         task_of = {task.node: task for task in group.tasks}
         for i, (first, last) in enumerate(zip(self._first, self._last, strict=True)):
             task = task_of[graph.outputs[i]]
-            axis = task.result.index(task.row)
+            axis = None if task.row is None else task.result.index(task.row)
             places = [emitter.slot(task.node, axis) for _ in range(2)]
             old, new = (places[0]._replace(buffer=x[i].buffer) for x in (self._old, self._new))
-            emitter.tiles[graph.inputs[i]], emitter.tiles[task.node] = old, new
+            if axis is not None:
+                emitter.tiles[graph.inputs[i]], emitter.tiles[task.node] = old, new
+                first, last = emitter.cut(first, axis), emitter.cut(last, axis)
             self._carry(old, new, places)
-            enter.append(Instruction("map", "copy", (places[0], emitter.cut(first, axis)), axis))
-            leave.append(Instruction("map", "copy", (emitter.cut(last, axis), old), axis))
+            if 0 not in first.shape:
+                enter.append(Instruction("map", "copy", (places[0], first), axis))
+                leave.append(Instruction("map", "copy", (last, old), axis))
             if self._is_while and i == 0:
                 repeat.test, repeat.flag = self._any(old, Space.SCRATCH, axis)
         body.emit(emitter, group.tasks)

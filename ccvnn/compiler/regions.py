@@ -6,6 +6,7 @@ is read, so its reader stands at a later level. A region is what is joined withi
 
 import math
 from collections import defaultdict
+from collections.abc import Collection
 from dataclasses import dataclass, field
 
 from ccvnn import primitives as p
@@ -56,12 +57,24 @@ def group_into_regions(tasks: list[Task]) -> list[Group]:
     return list(groups.values())
 
 
-def as_one_region(tasks: list[Task]) -> Group | None:
-    """Return the tasks of a loop's body as one region, if no tile ever reads what another wrote."""
-    if not tasks or any(task.row is None or (task.accumulates and not task.adds) for task in tasks):
+def as_one_region(tasks: list[Task], outputs: Collection[Node]) -> Group | None:
+    """Return the tasks of a loop's body as one region, if no tile ever reads what another wrote.
+
+    Every tile repeats the untiled tasks, so those must be cheap, and safe for all to write at once.
+    """
+    cut = [task for task in tasks if task.row is not None]
+    whole = [task for task in tasks if task.row is None]
+    if any(task.accumulates and not task.adds for task in cut):
         return None
-    shared = [_shared_rows(task, x) for task in tasks for x in task.operands if x.producer]
-    lengths = [task.extents[task.row] for task in tasks if task.row is not None]
+    if any(task.adds or (task.node in outputs and task.form != "map") for task in whole):
+        return None
+    if sum(task.cycles for task in whole) > sum(task.cycles for task in cut) / 10:
+        return None
+    edges = [(task, x) for task in tasks for x in task.operands if x.producer]
+    shared = [
+        _shared_rows(task, x) for task, x in edges if x.producer and x.producer.row is not None
+    ]
+    lengths = [task.extents[task.row] for task in cut if task.row is not None]
     rows = math.gcd(*lengths, *filter(None, shared))
     return Group(rows, tasks) if all(shared) and rows == min(lengths) else None
 

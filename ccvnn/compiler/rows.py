@@ -24,15 +24,7 @@ ENOUGH_ROWS = 32  # a shorter axis makes poor tiles
 
 def choose_rows(tasks: list[Task], layouts: Layouts) -> None:
     """Set `row` on every task that is worth tiling."""
-    links: Links = defaultdict(list)
-    for task in tasks:
-        for operand, loop in itertools.product(task.operands, task.divisible):
-            if operand.producer and (found := upstream(operand, loop)):
-                here, there = (task, loop), (operand.producer, found[0])
-                links[here].append((nbytes(operand.node), there))
-                links[there].append((nbytes(operand.node), here))
-
-    worth = _worth(tasks, layouts)
+    links, worth = _links(tasks), _worth(tasks, layouts)
     queue: list[tuple[float, int, list[Loop]]] = []
     arrival = itertools.count()
 
@@ -52,6 +44,27 @@ def choose_rows(tasks: list[Task], layouts: Layouts) -> None:
             _spread(max(axis, key=worth.__getitem__), links)
             free = [loop for loop in axis if loop[0].row is None]
         offer(free)
+
+
+def each_axis(tasks: list[Task]) -> Iterator[None]:
+    """Set the rows to each axis of the dearest task in turn, leaving other tasks untiled."""
+    links, dearest = _links(tasks), max(tasks, key=lambda task: task.cycles)
+    for loop in dearest.divisible:
+        for task in tasks:
+            task.row = None
+        _spread((dearest, loop), links)
+        yield
+
+
+def _links(tasks: list[Task]) -> Links:
+    links: Links = defaultdict(list)
+    for task in tasks:
+        for operand, loop in itertools.product(task.operands, task.divisible):
+            if operand.producer and (found := upstream(operand, loop)):
+                here, there = (task, loop), (operand.producer, found[0])
+                links[here].append((nbytes(operand.node), there))
+                links[there].append((nbytes(operand.node), here))
+    return links
 
 
 def _worth(tasks: list[Task], layouts: Layouts) -> dict[Loop, float]:

@@ -9,10 +9,12 @@ from ccvnn.compiler.fusion import fuse
 from ccvnn.compiler.layout import Layouts, base_of, lay_out
 from ccvnn.compiler.program import Target
 from ccvnn.compiler.regions import Group, as_one_region, group_into_regions
-from ccvnn.compiler.rows import choose_rows
+from ccvnn.compiler.rows import choose_rows, each_axis
 from ccvnn.compiler.tasks import Task, make_tasks
 from ccvnn.graph import Graph, Node, current_source, postorder
 from ccvnn.primitives import Strides
+
+SMALLEST_TILED_STEP = 64  # cycles
 
 
 class Schedule(NamedTuple):
@@ -37,7 +39,7 @@ def schedule(
 def schedule_loop(node: Node, strides: Sequence[Strides], target: Target) -> Schedule:
     """Schedule a loop's body: as one region, if each tile can take all the steps by itself."""
     graph, layouts = lay_out(_with_own_outputs(node), strides, dense_outputs=True)
-    carried, _, sums = node.op.results_of(node, graph.outputs)
+    carried, stepped, sums = node.op.results_of(node, graph.outputs)
 
     def fresh_tasks() -> list[Task]:
         tasks = make_tasks(graph, target)
@@ -47,7 +49,8 @@ def schedule_loop(node: Node, strides: Sequence[Strides], target: Target) -> Sch
 
     tasks = fresh_tasks()
     has_stacks = any(map(p.is_stack, [*node.inputs, *node.op.specs(node)]))
-    if not has_stacks and all(task.divisible for task in tasks):
+    is_plain = not has_stacks and not any(isinstance(task.node.op, p.Multiple) for task in tasks)
+    if is_plain and sum(task.cycles for task in tasks) > SMALLEST_TILED_STEP:
         # A value that is carried in was produced by the step before, and must be cut as it was.
         task_of = {task.node: task for task in tasks}
         before = {old: task_of[new] for old, new in zip(graph.inputs, carried, strict=False)}
@@ -55,9 +58,9 @@ def schedule_loop(node: Node, strides: Sequence[Strides], target: Target) -> Sch
             task.operands = [
                 x._replace(producer=before.get(base_of(x.node), x.producer)) for x in task.operands
             ]
-        choose_rows(tasks, layouts)
-        if group := as_one_region(tasks):
-            return Schedule(graph, layouts, fuse([group], graph), rows_are_independent=True)
+        for _ in each_axis(tasks):
+            if group := as_one_region(tasks, {*map(base_of, stepped)}):
+                return Schedule(graph, layouts, fuse([group], graph), rows_are_independent=True)
         tasks = fresh_tasks()
     choose_rows(tasks, layouts)
     return Schedule(graph, layouts, fuse(group_into_regions(tasks), graph))

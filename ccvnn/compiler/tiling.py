@@ -39,7 +39,7 @@ def plan_region(
     cycles *= max(1, steps)
     lanes = target.vector_bytes // max(task.node.dtype.itemsize for task in tasks)
     in_lanes = (
-        rows >= lanes
+        rows >= lanes and not steps
         and row_bytes * lanes <= 2 * target.l1_bytes
         and _lanes_are_faster(group, crossing, lanes)
     )

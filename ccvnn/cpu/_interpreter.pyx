@@ -62,57 +62,58 @@ cdef inline char* resolve(const Place* place, const Address* address) noexcept n
 
 
 cdef inline bint run(Place* place, const Routine* routine) noexcept nogil:
-    cdef Py_ssize_t i
     if place.seconds:
         return run_timed(place, routine)
-    for i in range(routine.count):
-        if run_code(place, &routine.codes[i]):
-            return True
-    return False
+    return run_codes(place, routine.codes, routine.count)
 
 
 cdef bint run_timed(Place* place, const Routine* routine) noexcept nogil:
     cdef double start, end = now()
     cdef Py_ssize_t i
     for i in range(routine.count):
-        if run_code(place, &routine.codes[i]):
+        if run_codes(place, &routine.codes[i], 1):
             return True
         start, end = end, now()
         place.seconds[routine.codes[i].number] += end - start
     return False
 
 
-cdef inline bint run_code(Place* place, const Code* code) noexcept nogil:
-    cdef char* data[MAX_OPERANDS]
-    cdef Py_ssize_t fault
+cdef inline bint run_codes(Place* place, const Code* code, Py_ssize_t count) noexcept nogil:
+    cdef char* data[MAX_OPERANDS + 1]
+    cdef Py_ssize_t _, fault
     cdef int k
-    if code.kernel:
-        for k in range(4):  # most have no more, and a fixed count is unrolled
-            data[k] = resolve(place, &code.address[k])
-        for k in range(4, code.block.operands):
-            data[k] = resolve(place, &code.address[k])
-        if code.depth:
-            fault = run_loops(code, 0, data, place.fresh[code.keeps])
-        else:
-            fault = code.kernel(&code.block, data, place.fresh[code.keeps])
-        if fault:
-            return stop(place.job, FAULTED, code, fault)
-    elif run_control(place, code):
-        return True
-    return has_worked(place, code.work)
+    for _ in range(count):
+        if code.kernel:
+            data[0], data[1] = resolve(place, &code.address[0]), resolve(place, &code.address[1])
+            for k in range(2, code.block.operands):
+                data[k] = resolve(place, &code.address[k])
+            if code.depth:
+                fault = run_loops(code, 0, data, place.fresh[code.keeps])
+            else:
+                fault = code.kernel(&code.block, data, place.fresh[code.keeps])
+            if fault:
+                return stop(place.job, FAULTED, code, fault)
+        elif run_control(place, code):
+            return True
+        if has_worked(place, code.work):
+            return True
+        code += 1
+    return False
 
 
 cdef Py_ssize_t run_loops(const Code* code, int level, char** start, bint fresh) noexcept nogil:
-    if level == code.depth:
-        return code.kernel(&code.block, start, fresh)
     cdef const Loop* loop = &code.outer[level]
-    cdef char* data[MAX_OPERANDS]
+    cdef char* data[MAX_OPERANDS + 1]
     cdef Py_ssize_t i, fault
     cdef int k
     for i in range(loop.extent):
         for k in range(code.block.operands):
             data[k] = start[k] + i * loop.stride[k]
-        fault = run_loops(code, level + 1, data, fresh and (i == 0 or loop.stride[0] != 0))
+        if level + 1 == code.depth:
+            fault = code.kernel(&code.block, data, fresh)
+        else:
+            fault = run_loops(code, level + 1, data, fresh)
+        fresh = fresh and loop.stride[0] != 0
         if fault:
             return fault
     return 0

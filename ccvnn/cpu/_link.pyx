@@ -81,12 +81,16 @@ cdef int link(Code* code, instruction, program, Py_ssize_t rows, Py_ssize_t tile
         instruction.members)) + 20, 1e9)
     if instruction.form == "contract":
         arrange_product(code, &nest)
+        if is_small_product(block, choice.lanes):
+            code.kernel = <Kernel><size_t>choice.short_kernel
     else:
         arrange(block, &nest, instruction.form in ("reduce", "scatter"))
-        if choice.links and is_faster_flat(block, len(instruction.members) or 1):
+        if choice.links and is_faster_flat(block, len(instruction.members) or 1, choice.lanes):
             flatten(code)
         elif choice.repeating is not None:
             stage(code, choice.repeating)
+        if block.extent[0] == 1 and block.extent[1] <= 2 * choice.lanes and not block.wrapped:
+            code.kernel = <Kernel><size_t>choice.short_kernel
 
     code.depth = nest.depth
     if nest.depth:
@@ -183,16 +187,14 @@ cdef inline bint has_gaps(Block* block, int k) noexcept:
     return not (is_dense or stride[0] == stride[1] == 0)
 
 
-cdef bint is_faster_flat(Block* block, int members) except -1:
+cdef bint is_faster_flat(Block* block, int members, double lanes) noexcept:
     """Say whether a chain should have its short rows packed end to end. Costs are in cycles."""
-    cdef double rows = block.extent[0], size = 4, moving = 0, repeated = 0
+    cdef double rows = block.extent[0], vectors = block.extent[1] / lanes, moving = 0, repeated = 0
     cdef int k
     for k in range(block.operands):
-        size = max(size, block.itemsize[k])
         if has_gaps(block, k):
             moving += block.stride[k][0] != 0
             repeated += block.stride[k][0] == 0
-    cdef double vectors = block.extent[1] * size / library.vector_bytes
     cdef double by_rows = rows * (2 * block.operands + 7 * members * ceil(vectors / 4))
     cdef double packing = (2 + ceil(vectors)) * (moving * rows + repeated * min(rows, 64 / vectors))
     cdef double flat = 60 + 30 * (moving + repeated) + packing + rows * vectors * members * 0.6
@@ -215,6 +217,12 @@ cdef int longest(Nest* nest, int moving, int still) noexcept:
             if best < 0 or nest.loops[i].extent > nest.loops[best].extent:
                 best = i
     return best
+
+
+cdef bint is_small_product(Block* block, Py_ssize_t lanes) noexcept:
+    cdef Py_ssize_t n = block.extent[1], size = block.itemsize[0]
+    cdef bint is_dense = block.stride[2][1] == size and block.stride[3][1] in (0, size)
+    return n <= lanes and block.extent[2] <= 16 and (is_dense or n == 1 and block.extent[2] < 4)
 
 
 cdef void arrange_product(Code* code, Nest* nest) noexcept:

@@ -18,6 +18,27 @@ cdef extern from "<sched.h>" nogil:
     int sched_yield()
 
 cdef extern from * nogil:
+    """
+    #if defined(__linux__)
+      #define current_cpu sched_getcpu
+      /* Have the scheduler move this thread off a CPU now, and then leave it free again. */
+      static void leave_cpu(int cpu) {
+          cpu_set_t allowed, others;
+          if (sched_getaffinity(0, sizeof allowed, &allowed)) return;
+          others = allowed;
+          CPU_CLR(cpu, &others);
+          if (CPU_COUNT(&others) && !sched_setaffinity(0, sizeof others, &others))
+              sched_setaffinity(0, sizeof allowed, &allowed);
+      }
+    #else
+      #define current_cpu() -1
+      #define leave_cpu(cpu)
+    #endif
+    """
+    int current_cpu()
+    void leave_cpu(int cpu)
+
+cdef extern from * nogil:
     enum:
         ORDERED "__ATOMIC_SEQ_CST"
     int64_t load "__atomic_load_n"(int64_t* p, int order)
@@ -44,6 +65,7 @@ cdef struct Pool:
     Task task
     void* job
     int parts
+    int caller_cpu
 
 cdef Pool pool
 cdef Sleeper[MAX_THREADS] sleepers
@@ -108,6 +130,7 @@ cdef void run_parts(Task task, void* job, int parts, int threads) noexcept nogil
             task(job, part, 0)
         return
     threads = min(threads, parts)
+    pool.caller_cpu = current_cpu()
     pool.task, pool.job, pool.parts, pool.unfinished = task, job, parts, parts - 1
     exchange(&pool.offer, <int64_t>threads << 32 | (parts - 1), ORDERED)
     wake(threads)
@@ -126,6 +149,9 @@ cdef void run_parts(Task task, void* job, int parts, int threads) noexcept nogil
 def _work(int thread):
     with nogil:
         while not load(&pool.stopping, ORDERED):
+            # Linux often wakes a thread on the CPU of its waker, and is slow to part the two.
+            if current_cpu() == pool.caller_cpu >= 0:
+                leave_cpu(pool.caller_cpu)
             take_parts(thread)
             wait_until_wanted(thread)
 

@@ -38,6 +38,8 @@ class Choice(NamedTuple):
     loop_data: int = 0
     repeating: int | None = None  # if operands must be dense, how many may repeat a value instead
     links: bytearray | None = None
+    short_kernel: int = 0  # one with less to set up, for rows of a vector or two
+    lanes: int = 0
 
 
 def choose(instruction: Instruction) -> Choice:
@@ -56,7 +58,8 @@ def choose(instruction: Instruction) -> Choice:
 def _chain(members: tuple[Any, ...], dtypes: tuple[np.dtype[Any], ...], size: int) -> Choice:
     functions = {name: pair[size == 8] for name, pair in _build.functions.items()}
     links = _chains.assemble(members, tuple([each.kind == "b" for each in dtypes]), functions)
-    return Choice(_build.chain_kernels[size], repeating=len(dtypes), links=links)
+    kernel, short = _build.chain_kernels[size]
+    return Choice(kernel, 0, 0, len(dtypes), links, short, vector_bytes // size)
 
 
 @functools.cache
@@ -64,7 +67,12 @@ def _choose(form: str, name: str, dtypes: tuple[np.dtype[Any], ...]) -> Choice:
     result, *inputs = dtypes
     real = inputs[0] in (np.float32, np.float64)
     if form == "contract":
-        return Choice(_build.real_kernels[name], *_machine.borrow_loop(np.matmul, (result,) * 3))
+        loop, lanes = (
+            _machine.borrow_loop(np.matmul, (result,) * 3),
+            vector_bytes // result.itemsize,
+        )
+        small = _build.real_kernels["small contract"]
+        return Choice(_build.real_kernels[name], *loop, short_kernel=small, lanes=lanes)
     if name in ("gather", "ensure"):
         return Choice(_generic.kernels[name])
     if form == "map":

@@ -13,7 +13,7 @@ from ccvnn import primitives as p
 from ccvnn.graph import Spec, collector
 from ccvnn.nn import _topology, naming, random
 from ccvnn.nn.slots import State, Tensor, real_dtype
-from ccvnn.trace import Symbol, Trace, Variable, argument, begin_operation, lift, wrap
+from ccvnn.trace import Symbol, Trace, Variable, active_trace, argument, begin_operation, lift, wrap
 from ccvnn.trace.aliasing import Memory
 from ccvnn.trace.symbol import ArraySymbol, as_array
 
@@ -73,6 +73,8 @@ class Run:
         if layer._states_by_application:
             number = self._applied[id(layer)]
             self._applied[id(layer)] += 1
+            if trace := active_trace.get():
+                trace.undo.append(lambda: self._applied.subtract([id(layer)]))
         if number >= len(layer._states):
             self._rng = self._rng or random.generator(None)
             parameters, states = _initialize(layer, self._rng, inputs)
@@ -203,6 +205,7 @@ def call(
         build.through(root, root._specs)
         run._created += build._created
     run._calls.append(root)
+    begin_operation().undo.append(run._calls.pop)
     before = run.training, run.values
     run.training = run.training if training is None else training
     run.values = {**run.values, **values}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from contextvars import ContextVar, Token
 from typing import TYPE_CHECKING, Any
 
@@ -29,6 +30,7 @@ class Trace:
         self.watched: dict[int, Any] = {}
         self.refuses_draws: str | None = None  # the reason, while there is one
         self.scope = 0  # the serial number at which the innermost branch or loop body began
+        self.undo: list[Callable[[], object]] = []  # for what a body traced twice must count once
         self.operations = 0
 
     def watch(self, value: Any) -> None:

@@ -134,3 +134,20 @@ def test_an_integer_state_is_not_wrapped_to_fit():
     assert layer.states() == {"r-0-0": 100}
     with pytest.raises(TypeError, match="for a file, use load"):
         layer.copy_from("model.ckpt")
+
+
+def test_ids_do_not_count_the_traces_of_a_loop():
+    class Repeat(nn.Layer):
+        def __init__(self, zero):
+            super().__init__()
+            self.zero, self.inner = zero, nn.Sequential([nn.Dense(2), nn.BatchNorm()])
+
+        def forward(self, x):
+            def body(state, _):
+                return (self.inner(state[0]), state[1] + state[0].sum()), None
+
+            return ccvnn.scan(body, (x, self.zero), length=3)[0][0]
+
+    x = np.ones((3, 2), "f")
+    a, b = (nn.Sequential([Repeat(zero), nn.Dense(1)]).build(x) for zero in (0.0, np.float32(0)))
+    assert [*a.parameters(), *a.states()] == [*b.parameters(), *b.states()]

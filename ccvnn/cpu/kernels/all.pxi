@@ -30,6 +30,7 @@ real_kernels = {
     "reduce maximum": <size_t>max_kernel,
     "reduce minimum": <size_t>min_kernel,
     "contract": <size_t>contract_kernel,
+    "small contract": <size_t>small_contract_kernel,
 }
 universal_kernels = {
     "cast": <size_t>cast_kernel,
@@ -38,4 +39,8 @@ universal_kernels = {
     "staged": <size_t>staged_kernel,
     "where": <size_t>narrow_where_kernel,
 }
-chain_kernels = {4: <size_t>single_chain, 8: <size_t>double_chain}
+# By the bytes in a lane: for any block, and for one row of at most two vectors.
+chain_kernels = {
+    4: (<size_t>single_chain, <size_t>short_single_chain),
+    8: (<size_t>double_chain, <size_t>short_double_chain),
+}

@@ -8,13 +8,9 @@
 cdef enum:
     SLOT_BYTES = WIDEST * VECTOR_BYTES
 
-cdef struct Stream:
-    char* start  # of the current row
-    Py_ssize_t step
 
-
-cdef inline char* located(const Stream* streams, Source x, Py_ssize_t at) noexcept nogil:
-    return streams[x.operand].start + at * streams[x.operand].step + x.slot * SLOT_BYTES
+cdef inline char* located(const Block* block, char** rows, Source x, Py_ssize_t at) noexcept nogil:
+    return rows[x.operand] + at * block.stride[x.operand][1] + x.slot * SLOT_BYTES
 
 
 cdef inline vector fetch(vector* kind, const char* p, int v, int width,
@@ -27,8 +23,9 @@ cdef inline vector fetch(vector* kind, const char* p, int v, int width,
     return x
 
 
-cdef inline void run_block(vector* kind, const Link* link, const Stream* streams, Py_ssize_t at,
+cdef inline void run_block(vector* kind, const Block* block, char** rows, Py_ssize_t at,
                            int width, Py_ssize_t last) noexcept nogil:
+    cdef const Link* link = <const Link*>block.loop_data
     cdef vector[WIDEST] x
     cdef vector y, zero = zeros(kind)
     cdef char* a
@@ -40,18 +37,18 @@ cdef inline void run_block(vector* kind, const Link* link, const Stream* streams
         x[v] = zero
     while True:
         if link.code == CALL:  # whole vectors go straight from and to their arrays
-            a, b = streams[MAX_OPERANDS].start, streams[MAX_OPERANDS].start + SLOT_BYTES
+            a, b = rows[MAX_OPERANDS], rows[MAX_OPERANDS] + SLOT_BYTES
             if link.first.operand == NOWHERE:
                 for v in range(width):
                     store(a + v * VECTOR_BYTES, x[v], 0)
             elif width > 4:
-                a = located(streams, link.first, at)
+                a = located(block, rows, link.first, at)
             else:
                 for v in range(width):
-                    y = fetch(kind, located(streams, link.first, at), v, width, last)
+                    y = fetch(kind, located(block, rows, link.first, at), v, width, last)
                     store(a + v * VECTOR_BYTES, y, 0)
             is_stored = width > 4 and link.result.operand != NOWHERE
-            b = located(streams, link.result, at) if is_stored else b
+            b = located(block, rows, link.result, at) if is_stored else b
             link.function(b, a, width)
             if is_stored and link.is_last:
                 return
@@ -61,10 +58,10 @@ cdef inline void run_block(vector* kind, const Link* link, const Stream* streams
                 link += 1
                 continue
         elif link.first.operand != NOWHERE:
-            a = located(streams, link.first, at)
+            a = located(block, rows, link.first, at)
             for v in range(width):
                 x[v] = fetch(kind, a, v, width, last)
-        code, a = link.code, located(streams, link.a, at)
+        code, a = link.code, located(block, rows, link.a, at)
         if code == SPILL:
             for v in range(width):
                 store(a + v * VECTOR_BYTES, x[v], 0)
@@ -141,43 +138,43 @@ cdef inline void run_block(vector* kind, const Link* link, const Stream* streams
             for v in range(width):
                 x[v] = select(is_at_most(x[v], zero), zero, x[v])
         elif code == SELECT:
-            b = located(streams, link.b, at)
+            b = located(block, rows, link.b, at)
             for v in range(width):
                 x[v] = select(x[v], fetch(kind, a, v, width, last), fetch(kind, b, v, width, last))
         elif code == KEEP_WHERE:
-            b = located(streams, link.b, at)
+            b = located(block, rows, link.b, at)
             for v in range(width):
                 x[v] = select(fetch(kind, a, v, width, last), x[v], fetch(kind, b, v, width, last))
         elif code == CLIP:
-            b = located(streams, link.b, at)
+            b = located(block, rows, link.b, at)
             for v in range(width):
                 x[v] = clip(x[v], fetch(kind, a, v, width, last), fetch(kind, b, v, width, last))
         elif code == TIMES_PLUS:
-            b = located(streams, link.b, at)
+            b = located(block, rows, link.b, at)
             for v in range(width):
                 x[v] = x[v] * fetch(kind, a, v, width, last) + fetch(kind, b, v, width, last)
         elif code == TIMES_MINUS:
-            b = located(streams, link.b, at)
+            b = located(block, rows, link.b, at)
             for v in range(width):
                 x[v] = x[v] * fetch(kind, a, v, width, last) - fetch(kind, b, v, width, last)
         elif code == TIMES_FROM:
-            b = located(streams, link.b, at)
+            b = located(block, rows, link.b, at)
             for v in range(width):
                 x[v] = fetch(kind, b, v, width, last) - x[v] * fetch(kind, a, v, width, last)
         elif code == PLUS_PRODUCT:
-            b = located(streams, link.b, at)
+            b = located(block, rows, link.b, at)
             for v in range(width):
                 x[v] = x[v] + fetch(kind, a, v, width, last) * fetch(kind, b, v, width, last)
         elif code == FROM_PRODUCT:
-            b = located(streams, link.b, at)
+            b = located(block, rows, link.b, at)
             for v in range(width):
                 x[v] = fetch(kind, a, v, width, last) * fetch(kind, b, v, width, last) - x[v]
         elif code == MINUS_PRODUCT:
-            b = located(streams, link.b, at)
+            b = located(block, rows, link.b, at)
             for v in range(width):
                 x[v] = x[v] - fetch(kind, a, v, width, last) * fetch(kind, b, v, width, last)
         if link.result.operand != NOWHERE:
-            a = located(streams, link.result, at)
+            a = located(block, rows, link.result, at)
             for v in range(width):
                 y = x[v]
                 if v < width - 1 or width > 4:
@@ -195,49 +192,68 @@ cdef inline vector clip(vector x, vector low, vector high) noexcept nogil:
     return select(is_equal(low, low), select(is_equal(high, high), x, high), low)
 
 
-cdef inline void run_chain(vector* kind, const Block* b, char** data) noexcept nogil:
-    cdef vector[MAX_OPERANDS][WIDEST] repeated
+cdef inline char* repeated(vector* copies, const char* x, int size, Py_ssize_t n) noexcept nogil:
+    """Return enough copies of a value for the widest block in a row of `n` elements."""
+    cdef int v
+    if size == 1:
+        return <char*>memset(copies, x[0], WIDEST * lanes(copies))
+    copies[0] = copies[1] = splat(copies, x)
+    for v in range(2, 4 if n > 2 * lanes(copies) else 0):
+        copies[v] = copies[0]
+    for v in range(4, 8 if n >= 8 * lanes(copies) else 0):
+        copies[v] = copies[0]
+    for v in range(8, WIDEST if n >= WIDEST * lanes(copies) else 0):
+        copies[v] = copies[0]
+    return <char*>copies
+
+
+cdef inline void run_short_chain(vector* kind, const Block* b, char** data) noexcept nogil:
+    """Run one row of one or two vectors, as the steps of a small loop do, with less ado."""
+    cdef vector[MAX_OPERANDS][WIDEST] copies
     cdef vector[CHAIN_SLOTS * WIDEST] slots
-    cdef Stream[MAX_OPERANDS + 1] streams
-    cdef const Link* links = <const Link*>b.loop_data
+    cdef Py_ssize_t n = lanes(kind), length = b.extent[1]
+    cdef int k
+    for k in range(b.results, b.operands if length > 1 else 0):
+        if not b.stride[k][1]:
+            data[k] = repeated(copies[k], data[k], b.itemsize[k], 1)
+    data[MAX_OPERANDS] = <char*>slots
+    if length > n:
+        run_block(kind, b, data, 0, 2, length - n)
+    else:
+        run_block(kind, b, data, 0, 1, length)
+
+
+cdef inline void run_chain(vector* kind, const Block* b, char** data) noexcept nogil:
+    cdef vector[MAX_OPERANDS][WIDEST] copies
+    cdef vector[CHAIN_SLOTS * WIDEST] slots
+    cdef char* rows[MAX_OPERANDS + 1]
     cdef Py_ssize_t row, at, left, n = lanes(kind), length = b.extent[1]
-    cdef vector value
     cdef char* start
-    cdef int k, v
-    streams[MAX_OPERANDS] = Stream(<char*>slots, 0)
+    cdef int k
+    rows[MAX_OPERANDS] = <char*>slots
     for row in range(b.extent[0]):
         for k in range(b.operands):
             start = data[k] + row * b.stride[k][0]
             if b.stride[k][1]:
-                streams[k] = Stream(start, b.stride[k][1])
+                rows[k] = start
             elif row == 0 or b.stride[k][0]:
-                streams[k] = Stream(<char*>repeated[k], 0)
-                if b.itemsize[k] == 1:
-                    memset(repeated[k], start[0], WIDEST * n)
-                    continue
-                repeated[k][0] = repeated[k][1] = value = splat(kind, start)
-                for v in range(2, 4 if length > 2 * n else 0):
-                    repeated[k][v] = value
-                for v in range(4, 8 if length >= 8 * n else 0):
-                    repeated[k][v] = value
-                for v in range(8, WIDEST if length >= WIDEST * n else 0):
-                    repeated[k][v] = value
+                rows[k] = repeated(copies[k], start, b.itemsize[k], length)
         at, left = 0, length
         while left >= WIDEST * n:
-            run_block(kind, links, streams, at, WIDEST, n)
+            run_block(kind, b, rows, at, WIDEST, n)
             at, left = at + WIDEST * n, left - WIDEST * n
         if WIDEST > 8 and left >= 8 * n:
-            run_block(kind, links, streams, at, 8, n)
+            run_block(kind, b, rows, at, 8, n)
             at, left = at + 8 * n, left - 8 * n
         while left > 3 * n:
-            run_block(kind, links, streams, at, 4, min(n, left - 3 * n))
+            run_block(kind, b, rows, at, 4, min(n, left - 3 * n))
             at, left = at + 4 * n, left - 4 * n
         if left > 2 * n:
-            run_block(kind, links, streams, at, 3, left - 2 * n)
+            run_block(kind, b, rows, at, 3, left - 2 * n)
         elif left > n:
-            run_block(kind, links, streams, at, 2, left - n)
+            run_block(kind, b, rows, at, 2, left - n)
         elif left > 0:
-            run_block(kind, links, streams, at, 1, left)
+            run_block(kind, b, rows, at, 1, left)
 
 
 cdef Py_ssize_t single_chain(const Block* b, char** data, bint fresh) noexcept nogil:
@@ -247,4 +263,14 @@ cdef Py_ssize_t single_chain(const Block* b, char** data, bint fresh) noexcept n
 
 cdef Py_ssize_t double_chain(const Block* b, char** data, bint fresh) noexcept nogil:
     run_chain(<doubles*>NULL, b, data)
+    return 0
+
+
+cdef Py_ssize_t short_single_chain(const Block* b, char** data, bint fresh) noexcept nogil:
+    run_short_chain(<floats*>NULL, b, data)
+    return 0
+
+
+cdef Py_ssize_t short_double_chain(const Block* b, char** data, bint fresh) noexcept nogil:
+    run_short_chain(<doubles*>NULL, b, data)
     return 0

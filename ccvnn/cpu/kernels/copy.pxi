@@ -160,6 +160,7 @@ cdef Py_ssize_t staged_kernel(const Block* b, char** data, bint fresh) noexcept 
     cdef Py_ssize_t i = 0, j, rows, columns, size
     cdef int k
     piece.operands, piece.loop_data = b.operands, b.loop_data
+    piece.stride[MAX_OPERANDS][1] = 0
     for k in range(b.operands):
         piece.itemsize[k], piece.kind[k] = b.itemsize[k], b.kind[k]
         piece.stride[k][0] = b.stride[k][0]

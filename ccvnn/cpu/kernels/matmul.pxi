@@ -80,6 +80,9 @@ cdef inline void outer_rows(vector* kind, const Product* p, int width,
         elif left >= 4:
             outer_block(kind, p, i, 4, width, tail)
             i += 4
+        elif left == 3 and width == 1:
+            outer_block(kind, p, i, 3, width, tail)
+            i += 3
         elif left >= 2:
             outer_block(kind, p, i, 2, width, tail)
             i += 2
@@ -243,8 +246,8 @@ cdef void blas_product(vector* kind, const Block* block, const Product* p) noexc
                 load(kind, addend, part) if p.c.column else splat(kind, addend)), part)
 
 
-cdef inline void product(vector* kind, const Block* block, char** data, bint fresh) noexcept nogil:
-    cdef Py_ssize_t size = element_size(kind)
+cdef inline Product described(const Block* block, char** data, bint fresh,
+                              Py_ssize_t size) noexcept nogil:
     cdef Product p
     p.m, p.n, p.k = block.extent[0], block.extent[1], block.extent[2]
     p.out = Matrix(data[0], block.stride[0][0], size)
@@ -255,11 +258,30 @@ cdef inline void product(vector* kind, const Block* block, char** data, bint fre
         p.c = p.out
     elif block.operands == 4:
         p.c = Matrix(data[3], block.stride[3][0], block.stride[3][1])
-        if p.c.column != 0 and p.c.column != size:
-            copy_matrix(size, p.m, p.n, p.out.data, p.out.row, size,
-                        p.c.data, p.c.row, p.c.column)
-            p.c = p.out
+    return p
 
+
+cdef inline void small_product(vector* kind, const Block* block, char** data,
+                               bint fresh) noexcept nogil:
+    """Compute a few rows of at most one vector, with `b` and any `c` dense along them."""
+    cdef Product p = described(block, data, fresh, element_size(kind))
+    cdef Py_ssize_t nbytes = p.n * element_size(kind)
+    if not nbytes:
+        return
+    if p.m == 3:
+        outer_block(kind, &p, 0, 3, 1, nbytes)
+    elif p.m == 2:
+        outer_block(kind, &p, 0, 2, 1, nbytes)
+    else:
+        outer_rows(kind, &p, 1, nbytes)
+
+
+cdef inline void product(vector* kind, const Block* block, char** data, bint fresh) noexcept nogil:
+    cdef Py_ssize_t size = element_size(kind)
+    cdef Product p = described(block, data, fresh, size)
+    if p.c.column != 0 and p.c.column != size:
+        copy_matrix(size, p.m, p.n, p.out.data, p.out.row, size, p.c.data, p.c.row, p.c.column)
+        p.c = p.out
     if (block.loop and p.c.data != p.out.data
             and suits_blas(&p.a, p.m, p.k, size) and suits_blas(&p.b, p.k, p.n, size)):
         blas_product(kind, block, &p)
@@ -275,4 +297,12 @@ cdef Py_ssize_t contract_kernel(const Block* b, char** data, bint fresh) noexcep
         product(<floats*>NULL, b, data, fresh)
     else:
         product(<doubles*>NULL, b, data, fresh)
+    return 0
+
+
+cdef Py_ssize_t small_contract_kernel(const Block* b, char** data, bint fresh) noexcept nogil:
+    if b.itemsize[0] == 4:
+        small_product(<floats*>NULL, b, data, fresh)
+    else:
+        small_product(<doubles*>NULL, b, data, fresh)
     return 0

@@ -25,6 +25,8 @@ def _run(
 ) -> tuple[Any, Any]:
     """Trace a loop. `step` takes it and the state, and returns the next state and what to stack."""
     leaves, structure = flatten(read_only(state))
+    undo = begin_operation().undo
+    mark = len(undo)
     # A Python number takes on the dtype that a step gives it, so that may need a second trace.
     while True:
         loop, scope = OpenLoop(length, reverse), Scope()
@@ -37,6 +39,8 @@ def _run(
         leaves = [first for first, _ in pairs]
         if is_final:
             break
+        while len(undo) > mark:
+            undo.pop()()
 
     written = list(scope.writes)
     loop.first += [variable.read().node for variable in written]
