@@ -154,7 +154,8 @@ class Emitter:
         if task.form != "contract" or region.rows_in_lanes or inner not in operand.axes:
             return array
         axis = operand.axes.index(inner)
-        dense = array.strides[axis] in (0, node.dtype.itemsize) or node.shape[axis] == 1
+        # A few columns are better taken as dot products.
+        dense = array.strides[axis] in (0, node.dtype.itemsize) or node.shape[axis] <= 4
         is_fixed = base_of(node) in self._fixed
         is_reread = region.tile * region.parts < region.rows and not region.repeats
         if dense or 0 in node.shape or not (is_fixed or is_reread):

@@ -46,8 +46,9 @@ def compute_before(loop: OpenLoop, outputs: list[Node]) -> list[Node]:
         is_ready = node.inputs and all(x in early or x not in varying for x in node.inputs)
         if is_ready and node.op is not p.result and _is_small(node, loop):
             early.add(node)
-    for node in reversed(nodes):
-        if node not in early and isinstance(node.op, p.Elementwise):  # they will share a chain
+    for node in reversed(nodes):  # a cheap op costs little in a chain that stays
+        is_chained = all(x.op is not p.contract for x in node.inputs)
+        if node not in early and isinstance(node.op, p.Elementwise) and is_chained:
             early -= {x for x in node.inputs if _is_cheap(x) and x.shape == node.shape}
     read = [*outputs, *(x for node in nodes if node not in early for x in node.inputs)]
     moved = [x for x in dict.fromkeys(base_of(x) for x in read if x in early) if x.inputs]

@@ -46,7 +46,7 @@ def _add_to_matmul(task: Task, private: dict[Node, Task]) -> Task | None:
         if term.node.op is p.contract and 0 not in term.extents:  # an empty sum runs no kernel
             task.operands = [*term.operands, task.operands[1 - i]]
             task.form, task.kernel, task.extents = term.form, term.kernel, term.extents
-            task.cycles = term.cycles
+            task.cycles, task.innermost = term.cycles, term.innermost
             return term
     return None
 

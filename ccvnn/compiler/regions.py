@@ -45,8 +45,7 @@ def group_into_regions(tasks: list[Task]) -> list[Group]:
                 leader[find(task)] = find(producer)
 
     groups: dict[object, Group] = defaultdict(Group)
-    # Within a level, checks come before the regions that might overwrite parameters.
-    for task in sorted(tasks, key=lambda task: (level[task], task.row is not None)):
+    for task in sorted(tasks, key=level.__getitem__):
         if task.row is None:
             groups[level[task]].tasks.append(task)
         else:
@@ -94,13 +93,18 @@ def _is_recalled(node: Node) -> bool:
 
 
 def _levels(edges: dict[Task, list[tuple[Task, int | None]]]) -> dict[Task, int]:
+    """Untiled tasks stand at even levels and tiled ones at odd, so that preparing a scalar does
+    not hold back the one task of a region that needs it."""
+
+    def gap(task: Task, producer: Task, rows: int | None) -> int:
+        return 0 if rows is not None else 1 if None in (task.row, producer.row) else 2
+
     level: dict[Task, int] = {}
     reached = 0
     for task, producers in edges.items():
         earliest = reached if any(_is_recalled(x.node) for x in task.operands) else 0
-        reached = level[task] = max(
-            [earliest, *[level[x] + (rows is None) for x, rows in producers]]
-        )
+        earliest += (earliest + (task.row is not None)) % 2
+        reached = level[task] = max([earliest, *[level[x] + gap(task, x, n) for x, n in producers]])
 
     # That is as early as possible. Now delay each task that is joined to a reader, so that a
     # forward pass is not cut in two because one layer's weights had to be prepared first.
@@ -110,7 +114,7 @@ def _levels(edges: dict[Task, list[tuple[Task, int | None]]]) -> dict[Task, int]
         if task in joined:
             level[task] = latest[task]
         for producer, rows in producers:
-            limit = level[task] - (rows is None)
+            limit = level[task] - gap(task, producer, rows)
             latest[producer] = min(limit, latest.get(producer, limit))
             if rows:
                 joined.add(producer)

@@ -72,7 +72,7 @@ def _worth(tasks: list[Task], layouts: Layouts) -> dict[Loop, float]:
     feeds_matmul: set[Task | None] = set()
     worth = {}
     for task in reversed(tasks):
-        is_core = task.form == "contract" or task in feeds_matmul
+        is_core = task.is_matmul or task in feeds_matmul
         if is_core:
             feeds_matmul.update(x.producer for x in task.operands)
         for loop in reversed(task.divisible):

@@ -31,7 +31,7 @@ def schedule(
 ) -> Schedule:
     """Schedule a graph. A nested one writes its outputs in C order."""
     graph, layouts = lay_out(graph, strides, dense_outputs=is_nested)
-    tasks = make_tasks(graph, target)
+    tasks = make_tasks(graph, layouts, target)
     choose_rows(tasks, layouts)
     return Schedule(graph, layouts, fuse(group_into_regions(tasks), graph))
 
@@ -42,7 +42,7 @@ def schedule_loop(node: Node, strides: Sequence[Strides], target: Target) -> Sch
     carried, stepped, sums = node.op.results_of(node, graph.outputs)
 
     def fresh_tasks() -> list[Task]:
-        tasks = make_tasks(graph, target)
+        tasks = make_tasks(graph, layouts, target)
         for task in tasks:
             task.adds = task.node in sums
         return tasks

@@ -7,10 +7,12 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from ccvnn import primitives as p
-from ccvnn.compiler.layout import base_of, is_view
+from ccvnn.compiler.layout import Layouts, base_of, is_view
 from ccvnn.compiler.program import Target
 from ccvnn.graph import Graph, Node, Shape, postorder
 from ccvnn.primitives import Axes
+
+NARROWEST_TILE = 256  # bytes, along an array's innermost axis
 
 
 class Operand(NamedTuple):
@@ -34,8 +36,14 @@ class Task:
     divisible: list[int]  # the loops that can be cut into tiles
     cycles: float
     row: int | None = None  # the loop that is cut, if any
+    innermost: int | None = None  # the loop along which the largest array is dense
     adds: bool = False  # whether the result is a total over the steps of a loop
     results: list[Node] = field(default_factory=list)  # for a node that has several
+
+    @property
+    def is_matmul(self) -> bool:
+        """Whether it is a contraction, and more than one dot product."""
+        return self.form == "contract" and self.node.size > 1
 
     @property
     def accumulates(self) -> bool:
@@ -48,7 +56,7 @@ def nbytes(node: Node) -> int:
     return node.size * node.dtype.itemsize
 
 
-def make_tasks(graph: Graph, target: Target) -> list[Task]:
+def make_tasks(graph: Graph, layouts: Layouts, target: Target) -> list[Task]:
     """Return the graph's tasks in the order of the user's program."""
     tasks = []
     producers: dict[Node, Task] = {}
@@ -57,12 +65,12 @@ def make_tasks(graph: Graph, target: Target) -> list[Task]:
             producers[node] = producers[node.inputs[0]]
             producers[node].results.append(node)
         elif (node.inputs and node.op.form != "view") or isinstance(node.op, p.Multiple):
-            producers[node] = _task(node, producers, target)
+            producers[node] = _task(node, producers, layouts, target)
             tasks.append(producers[node])
     return tasks
 
 
-def _task(node: Node, producers: dict[Node, Task], target: Target) -> Task:
+def _task(node: Node, producers: dict[Node, Task], layouts: Layouts, target: Target) -> Task:
     op = node.op
     if isinstance(op, p.Multiple):
         loops = p.Loops((), (), tuple((None,) * x.ndim for x in node.inputs))
@@ -76,7 +84,16 @@ def _task(node: Node, producers: dict[Node, Task], target: Target) -> Task:
     divisible = [i for i, n in enumerate(loops.extents) if steps and n > 1 and i not in loops.whole]
     itemsize = max(x.dtype.itemsize for x in (node, *node.inputs[:1]))
     cycles = op.cost * max(steps, node.size) * itemsize / target.vector_bytes
-    return Task(node, op.form, op.kernel, loops.extents, loops.result, operands, divisible, cycles)
+    task = Task(node, op.form, op.kernel, loops.extents, loops.result, operands, divisible, cycles)
+    if len(loops.extents) > 1 and divisible:
+        x, axes = max([(node, loops.result), *[x[:2] for x in operands]], key=lambda x: x[0].size)
+        for loop, n, stride in zip(axes, x.shape, layouts[x], strict=True):
+            if stride == x.dtype.itemsize and loop in divisible:
+                task.innermost = loop
+                # Tiles along it would either be narrower than a few cache lines, or overflow.
+                if x.size // n * NARROWEST_TILE > target.l2_bytes // 4 and not task.is_matmul:
+                    divisible.remove(loop)
+    return task
 
 
 def upstream(operand: Operand, loop: int | None) -> tuple[int, int] | None:

@@ -9,7 +9,7 @@ from collections.abc import Collection
 from ccvnn.compiler.layout import base_of, is_view
 from ccvnn.compiler.program import Region, Target
 from ccvnn.compiler.regions import Group
-from ccvnn.compiler.tasks import Task, nbytes
+from ccvnn.compiler.tasks import NARROWEST_TILE, Task, nbytes
 from ccvnn.graph import Node
 
 CYCLES_PER_THREAD = 12_000  # less work than this does not repay a fork and a join
@@ -39,21 +39,28 @@ def plan_region(
     cycles *= max(1, steps)
     lanes = target.vector_bytes // max(task.node.dtype.itemsize for task in tasks)
     in_lanes = (
-        rows >= lanes and not steps
+        rows >= lanes
         and row_bytes * lanes <= 2 * target.l1_bytes
-        and _lanes_are_faster(group, crossing, lanes)
+        and _lanes_are_faster(
+            group, crossing, lanes, max(1, rows // target.threads) if steps else rows
+        )
     )
 
     # A few operands of an instruction share L1, unless it is the weights that fill the caches.
     has_scratch = in_lanes or len(tasks) > 1
     tile = (target.l1_bytes if has_scratch else target.l2_bytes) / 4 / row_bytes
     granule = PANEL_VECTORS * lanes if in_lanes else lanes if tile >= lanes else 1
-    if matmuls := [task for task in tasks if task.form == "contract"]:
+    if matmuls := [task for task in tasks if task.is_matmul]:
         # The dearest matmul wants this many rows, but one row of the region may give it many.
         wanted = min(512, max(64, 128 * fixed_bytes / target.l2_bytes))
         height = _matrix_rows(max(matmuls, key=lambda task: task.cycles)) / rows
         tile = max(tile, wanted / height)
-        granule = granule if in_lanes else 4 if tile >= 16 else 1
+        granule = granule if in_lanes else 2 if tile >= 16 else 1
+    across = [task for task in tasks if task.row == task.innermost]
+    if sum(task.cycles for task in across) > sum(task.cycles for task in tasks) / 4:
+        length = max(task.extents[task.row] for task in across if task.row is not None) // rows
+        tile = max(tile, NARROWEST_TILE / 4 / length)
+        granule = max(granule, lanes // length)
     tile = max(1, min(tile, rows * LONGEST_TILE * max(1, steps) / cycles))
 
     # Each thread must fetch what all tiles read, and each part hands back its own totals.
@@ -63,7 +70,7 @@ def plan_region(
     parts = threads * int(max(1, min(8, spare, rows / tile / threads))) if threads > 1 else 1
 
     tiles = _round_up(max(1, round(rows / tile)), parts)
-    if tiles <= parts and in_lanes:
+    if tiles <= 4 * parts and in_lanes:
         granule = lanes
     size = min(rows, _round_up(-(-rows // tiles), granule))
     return Region(rows, size, min(parts, -(-rows // size)), in_lanes, cycles, steps > 0)
@@ -91,7 +98,7 @@ def _crossing(group: Group, shared: set[Node]) -> set[Node]:
     return leaving | {node for node in read if base_of(node) not in inside}
 
 
-def _lanes_are_faster(group: Group, crossing: set[Node], lanes: int) -> bool:
+def _lanes_are_faster(group: Group, crossing: set[Node], lanes: int, share: int) -> bool:
     """Compare two layouts of a tile: as the arrays lie, or with the rows innermost.
 
     With the rows in the vector lanes, no loop is short or ragged however narrow the values are.
@@ -120,7 +127,8 @@ def _lanes_are_faster(group: Group, crossing: set[Node], lanes: int) -> bool:
     for node in crossing:
         width = node.size // group.rows
         crossed += 0 if width == 1 else node.size * (1 if width < lanes else 0.3)
-    return crossed < natural
+    unused = _round_up(share, lanes) / share - 1  # lanes, in the rows that one thread takes
+    return crossed + unused * sum(task.cycles for task in group.tasks) < natural
 
 
 def _is_one_loop(task: Task) -> bool:

@@ -24,6 +24,8 @@ cdef enum:
     PANEL_ROWS = 6
     PANEL_DEPTH = 256
     DOT_COLUMNS = 4
+    THIN_COLUMNS = 4
+    STREAMED_ELEMENTS = 32768
 
 
 cdef inline char* element(const Matrix* x, Py_ssize_t i, Py_ssize_t j) noexcept nogil:
@@ -141,17 +143,28 @@ cdef void outer_product(vector* kind, const Product* p) noexcept nogil:
         j += panel.n
 
 
-cdef inline void inner_step(vector* sums, char** a, char** b, int rows, Py_ssize_t at,
+cdef void streamed_product(vector* kind, const Product* p) noexcept nogil:
+    """Multiply a vector by a matrix a few rows at a time, so as to read it as it lies in memory."""
+    cdef Product rows = p[0]
+    cdef Py_ssize_t k = 0
+    while k < p.k:
+        rows.k, rows.a.data, rows.b.data = min(8, p.k - k), element(&p.a, 0, k), element(&p.b, k, 0)
+        outer_product(kind, &rows)
+        rows.c = p.out
+        k += rows.k
+
+
+cdef inline void inner_step(vector* sums, char** a, char** b, int rows, int columns, Py_ssize_t at,
                             Py_ssize_t tail) noexcept nogil:
     cdef vector[DOT_COLUMNS] b_columns
     cdef vector a_row
     cdef int r, c
-    for c in range(DOT_COLUMNS):
+    for c in range(columns):
         b_columns[c] = load(sums, b[c] + at, tail)
     for r in range(rows):
         a_row = load(sums, a[r] + at, tail)
-        for c in range(DOT_COLUMNS):
-            sums[r * DOT_COLUMNS + c] = sums[r * DOT_COLUMNS + c] + a_row * b_columns[c]
+        for c in range(columns):
+            sums[r * columns + c] = sums[r * columns + c] + a_row * b_columns[c]
 
 
 cdef inline void finish_row(real* out, const real* sums, const char* c, Py_ssize_t c_step,
@@ -165,60 +178,99 @@ cdef inline void finish_row(real* out, const real* sums, const char* c, Py_ssize
 
 
 cdef inline void finish_rows(const Product* p, const real* sums, Py_ssize_t i, Py_ssize_t j,
-                             int rows) noexcept nogil:
+                             int rows, int columns) noexcept nogil:
     cdef Matrix out = p.out, c = p.c
-    cdef Py_ssize_t r, n = min(p.n - j, DOT_COLUMNS)
-    if n == DOT_COLUMNS and c.data and c.column:  # an accumulator: worth straight-line code
+    cdef Py_ssize_t r, n = min(p.n - j, columns)
+    if n == columns and c.data and c.column:  # these two are worth straight-line code
         for r in range(rows):
-            finish_row(<real*>element(&out, i + r, j), sums + r * DOT_COLUMNS,
-                       element(&c, i + r, j), sizeof(real), DOT_COLUMNS)
+            finish_row(<real*>element(&out, i + r, j), sums + r * columns,
+                       element(&c, i + r, j), sizeof(real), columns)
+    elif n == columns and not c.data:
+        for r in range(rows):
+            finish_row(<real*>element(&out, i + r, j), sums + r * columns, NULL, 0, columns)
     else:
         for r in range(rows):
-            finish_row(<real*>element(&out, i + r, j), sums + r * DOT_COLUMNS,
+            finish_row(<real*>element(&out, i + r, j), sums + r * columns,
                        element(&c, i + r, j) if c.data else NULL, c.column, n)
 
 
-cdef inline void inner_rows(vector* kind, const Product* p, Py_ssize_t i, int rows) noexcept nogil:
-    """Compute some rows as dot products. Columns past the edge repeat the last and are dropped."""
+cdef inline void inner_block(vector* kind, const Product* p, Py_ssize_t i, Py_ssize_t j, int rows,
+                             int columns) noexcept nogil:
+    """Compute a block of dot products. Columns past the edge repeat the last and are dropped."""
     cdef vector[DOT_ROWS * DOT_COLUMNS] sums
     cdef vector[DOT_ROWS * DOT_COLUMNS] totals
     cdef char* a[DOT_ROWS]
     cdef char* b[DOT_COLUMNS]
-    cdef Py_ssize_t step, j = 0, steps = p.k // lanes(kind)
-    cdef Py_ssize_t tail = p.k % lanes(kind) * element_size(kind)
+    cdef Py_ssize_t step, steps = p.k // lanes(kind), tail = p.k % lanes(kind) * element_size(kind)
     cdef int r, c
     for r in range(rows):
         a[r] = element(&p.a, i + r, 0)
-    while j < p.n:
-        for c in range(DOT_COLUMNS):
-            b[c] = element(&p.b, 0, min(j + c, p.n - 1))
-        for r in range(rows * DOT_COLUMNS):
-            sums[r] = zeros(kind)
-        for step in range(steps):
-            inner_step(sums, a, b, rows, step * VECTOR_BYTES, 0)
-        if tail:
-            inner_step(sums, a, b, rows, steps * VECTOR_BYTES, tail)
-        sum_lanes(sums, rows * DOT_COLUMNS)
-        for r in range((rows * DOT_COLUMNS + lanes(kind) - 1) // lanes(kind)):
-            totals[r] = sums[r]
-        if vector is floats:
-            finish_rows(p, <float*>totals, i, j, rows)
-        else:
-            finish_rows(p, <double*>totals, i, j, rows)
+    for c in range(columns):
+        b[c] = element(&p.b, 0, min(j + c, p.n - 1))
+    for r in range(rows * columns):
+        sums[r] = zeros(kind)
+    for step in range(steps):
+        inner_step(sums, a, b, rows, columns, step * VECTOR_BYTES, 0)
+    if tail:
+        inner_step(sums, a, b, rows, columns, steps * VECTOR_BYTES, tail)
+    sum_lanes(sums, rows * columns)
+    for r in range((rows * columns + lanes(kind) - 1) // lanes(kind)):
+        totals[r] = sums[r]
+    if vector is floats:
+        finish_rows(p, <float*>totals, i, j, rows, columns)
+    else:
+        finish_rows(p, <double*>totals, i, j, rows, columns)
+
+
+cdef inline void inner_rows(vector* kind, const Product* p, Py_ssize_t i, int rows) noexcept nogil:
+    cdef Py_ssize_t j = 0
+    while j + 2 < p.n:
+        inner_block(kind, p, i, j, rows, DOT_COLUMNS)
         j += DOT_COLUMNS
+    if j + 2 == p.n:
+        inner_block(kind, p, i, j, rows, 2)
+    elif j < p.n:
+        inner_block(kind, p, i, j, rows, 1)
 
 
-cdef void inner_product(vector* kind, const Product* p) noexcept nogil:
+cdef void inner_product(vector* kind, const Product* given) noexcept nogil:
+    cdef Product p = given[0]  # a copy, which the results cannot overwrite
     cdef Py_ssize_t i
     for i in range(p.m // DOT_ROWS):
-        inner_rows(kind, p, i * DOT_ROWS, DOT_ROWS)
+        inner_rows(kind, &p, i * DOT_ROWS, DOT_ROWS)
     for i in range(p.m // DOT_ROWS * DOT_ROWS, p.m):
-        inner_rows(kind, p, i, 1)
+        inner_rows(kind, &p, i, 1)
 
 
-cdef inline bint suits_packing(const Product* p, Py_ssize_t lanes) noexcept nogil:
-    """Say whether enough rows would share a packed panel, and enough of its lanes be in use."""
-    return p.m >= 2 * lanes and 3 * ((lanes - p.n % lanes) % lanes) < p.n
+cdef void thin_product(vector* kind, const Product* p) noexcept nogil:
+    """Compute a result of a few columns as its transpose, for an `a` that is dense along m."""
+    cdef vector[THIN_COLUMNS][PANEL_VECTORS] turned
+    cdef Py_ssize_t size = element_size(kind), pitch = PANEL_VECTORS * VECTOR_BYTES, i = 0, j, r
+    cdef Matrix out = p.out, c = p.c
+    cdef Product t = Product(p.n, 0, p.k, Matrix(<char*>turned, pitch, size),
+                             Matrix(p.b.data, p.b.column, p.b.row), Matrix(NULL, p.a.column, size),
+                             Matrix(NULL, 0, 0))
+    cdef char* x
+    while i < p.m:
+        t.n, t.b.data = min(PANEL_VECTORS * lanes(kind), p.m - i), element(&p.a, i, 0)
+        outer_product(kind, &t)
+        for j in range(p.n):
+            for r in range(t.n):
+                x = <char*>turned[j] + r * size
+                if vector is floats:
+                    finish_row(<float*>element(&out, i + r, j), <float*>x,
+                               element(&c, i + r, j) if c.data else NULL, 0, 1)
+                else:
+                    finish_row(<double*>element(&out, i + r, j), <double*>x,
+                               element(&c, i + r, j) if c.data else NULL, 0, 1)
+        i += t.n
+
+
+cdef inline bint suits_dots(const Product* p, Py_ssize_t lanes) noexcept nogil:
+    """Compare the cycles of the two forms, counting the packing that the outer one would need."""
+    cdef double steps = (p.k + lanes - 1) // lanes, vectors = (p.n + lanes - 1) // lanes
+    cdef double by_dots = p.m * p.n * (0.6 * steps + 2.5) + 6 * p.m
+    return by_dots < p.k * vectors * (max(0.5 * p.m + 0.2 * p.m / vectors, 2) + 0.4 * lanes)
 
 
 cdef inline bint suits_blas(const Matrix* x, Py_ssize_t rows, Py_ssize_t columns,
@@ -286,8 +338,12 @@ cdef inline void product(vector* kind, const Block* block, char** data, bint fre
             and suits_blas(&p.a, p.m, p.k, size) and suits_blas(&p.b, p.k, p.n, size)):
         blas_product(kind, block, &p)
     elif (p.a.column == size and p.b.row == size and (p.b.column != size or p.n == 1)
-            and p.k * 2 >= lanes(kind) and not suits_packing(&p, lanes(kind))):
+            and suits_dots(&p, lanes(kind))):
         inner_product(kind, &p)
+    elif p.a.row == size and p.n <= min(THIN_COLUMNS, lanes(kind) // 2) and min(p.m, p.k) >= 6:
+        thin_product(kind, &p)
+    elif p.m == 1 and p.b.column == size and p.k * p.n > STREAMED_ELEMENTS:
+        streamed_product(kind, &p)
     else:
         outer_product(kind, &p)
 
