@@ -11,8 +11,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-LONG_CALL = 0.05  # seconds; such a call needs no warming up
-
 
 class Job(NamedTuple):
     """A piece of work, ready to repeat.
@@ -85,6 +83,7 @@ def _apart(work: Callable[[], Any]) -> None:
     which is longer than a short timing.
     """
     if sys.platform != "linux" or len(cores := os.sched_getaffinity(0)) == 1:
+        work()
         return
     first, threads = {min(cores)}, [int(thread) for thread in os.listdir("/proc/self/task")]
     for thread in threads:
@@ -107,14 +106,13 @@ def median_time(job: Job, seconds: float, apart: bool = False) -> float:
             job.run()
         return time.perf_counter() - start
 
-    calls = 1
+    if apart:
+        _apart(job.run)
+    calls, deadline = 1, time.perf_counter() + seconds
     while (took := batch(calls)) < seconds / 16:
         calls *= 2
-    times = [took] if took > LONG_CALL else []
-    if apart and not times:
-        _apart(job.run)
-    deadline = time.perf_counter() + seconds - took
-    while not times or time.perf_counter() < deadline:
+    times = [took]
+    while time.perf_counter() < deadline:
         times.append(batch(calls))
     return statistics.median(times) / (calls * job.units)
 

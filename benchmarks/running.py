@@ -168,13 +168,13 @@ class Session:
         for name in names:
             results[name]["check"] = ask(name, "check")
         times, spent = dict.fromkeys(names, math.inf), dict.fromkeys(names, 0.0)
-        for i, margin in enumerate(ROUNDS):
+        for margin in ROUNDS:
             best = min((times[name] for name in names if name in row.peers), default=math.inf)
             for name in names:
                 is_close = name in row.ours or times[name] <= margin * best
                 if is_close and spent[name] < ENOUGH + seconds:
                     start = time.perf_counter()
-                    took = ask(name, "time", seconds / len(ROUNDS), i > 0) or math.inf
+                    took = ask(name, "time", seconds / len(ROUNDS)) or math.inf
                     results[name]["seconds"] = times[name] = min(times[name], took)
                     spent[name] += time.perf_counter() - start
         self.disturbed += _others_are_running()

@@ -1,16 +1,21 @@
 """A contender's process, which prepares and times jobs when it is told to."""
 
 import atexit
+import contextlib
 import importlib
+import math
 import multiprocessing
 import os
 import re
 import time
 import traceback
+from pathlib import Path
 from typing import Any
 
 from benchmarks.harness import Row, Sweep, fingerprint, median_time
 from benchmarks.work import programs_compiled, work_of
+
+LONG_CALL = 0.05  # seconds; such a call needs no warming up
 
 
 class Contender:
@@ -24,7 +29,7 @@ class Contender:
 
     def prepare(self, name: str, contender: str, count: bool) -> Any:
         """Make the job and run it once, which compiles it. If asked, return its work."""
-        self.job = self.result = None
+        self.job, self.result, self.took = None, None, math.inf
         row = self.row = self.rows[name]
         problem = row.problem()
         with programs_compiled(count and not row.work) as programs:
@@ -40,17 +45,26 @@ class Contender:
         result, self.result = self.result, None
         return fingerprint(result)
 
-    def time(self, seconds: float, apart: bool) -> float:
-        return median_time(self.job, seconds, apart)
+    def time(self, seconds: float) -> float:
+        """The first round leaves the threads as it finds them, and later ones start them apart."""
+        self.took = median_time(self.job, seconds, apart=self.took * self.job.units < LONG_CALL)
+        return self.took
+
+
+def _running_threads() -> int:
+    """Count them, on Linux. The process's CPU time would not do, since it lags by a clock tick."""
+    count = 0
+    for path in Path("/proc/self/task").glob("*/stat"):
+        with contextlib.suppress(OSError):  # the thread has just ended
+            count += path.read_text().rpartition(") ")[2].startswith("R")
+    return count
 
 
 def _settle() -> None:
-    """Wait for this process's threads to stop spinning, so that they slow nobody else."""
-    for _ in range(300):
-        used = time.process_time()
-        time.sleep(0.001)
-        if time.process_time() - used < 0.0003:
-            return
+    """Wait for this process's other threads to stop spinning, so that they slow nobody else."""
+    deadline = time.perf_counter() + 1
+    while _running_threads() > 1 and time.perf_counter() < deadline:
+        time.sleep(0.0005)
 
 
 def _serve(connection: Any, modules: list[str], threads: int) -> None:
