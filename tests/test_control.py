@@ -188,6 +188,17 @@ def test_each_tile_keeps_its_own_clock():
     assert sum(region.repeats for region in ours.program(*args).regions) == 2
 
 
+def test_a_tile_that_takes_no_step_leaves_the_others_results_alone():
+    def has_run(x):
+        def step(state):
+            return state[0] + 1 + np.tanh(state[0] @ np.eye(8)) ** 2, True
+
+        return while_loop(lambda state: state[0].sum() < 10, step, (x, False))[1]
+
+    x = np.repeat([[0.0] * 8, [100] * 8, [0] * 8, [100] * 8], 5000, 0)
+    assert_same(vmap(has_run)(x), x[:, 0] == 0)
+
+
 def test_rows_that_a_step_couples():
     def body(x, _):
         return np.tanh(x - x.mean(0)) + x[::-1] / 2, x.sum()

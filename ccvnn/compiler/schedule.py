@@ -58,7 +58,12 @@ def schedule_loop(node: Node, strides: Sequence[Strides], target: Target) -> Sch
             task.operands = [
                 x._replace(producer=before.get(base_of(x.node), x.producer)) for x in task.operands
             ]
+        is_while = node.params[1] is None
         for _ in each_axis(tasks):
+            # Tiles that stop at different steps would disagree on a value that they all carry.
+            is_cut = [task_of[x].row is not None for x in carried]
+            if is_while and is_cut[0] and not all(is_cut):
+                continue
             if group := as_one_region(tasks, {*map(base_of, stepped)}):
                 return Schedule(graph, layouts, fuse([group], graph), rows_are_independent=True)
         tasks = fresh_tasks()
