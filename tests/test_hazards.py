@@ -253,6 +253,15 @@ def test_a_plain_list_of_narrow_scalars_is_never_summed_without_widening(dtype):
         ccvnn.jit(lambda x: np.sum([x[0], x[1]]))(np.full(2, 100, dtype))
 
 
+@pytest.mark.parametrize("dtype", [np.uint8, np.int64, np.float16, np.float32])
+def test_any_byte_but_zero_is_true(dtype):
+    def f(mask):
+        return mask.astype(dtype), mask.sum(), np.cumsum(mask), mask.argmax(), mask == mask[::-1]
+
+    mask = np.uint8([0, 1, 2, 128, 255] * 20).view(bool)
+    assert_same(ccvnn.jit(f)(mask), f(mask.view(np.uint8) != 0))
+
+
 def test_comparing_with_none():
     def f(x):
         return x == None, x != None, x[0] == None, np.iterable(x[0])  # noqa: E711

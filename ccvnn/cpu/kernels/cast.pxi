@@ -3,7 +3,11 @@
 cdef struct half:
     uint16_t bits
 
+cdef struct flag:
+    uint8_t byte  # any but 0 is true
+
 ctypedef fused source:
+    flag
     half
     float
     double
@@ -67,7 +71,11 @@ cdef void convert(const Block* b, target** data, source* kind) noexcept nogil:
     for row in range(b.extent[0]):
         out, x = <target*>row_of(b, data, 0, row), <source*>row_of(b, data, 1, row)
         for i in range(n):
-            if source is half and target is half:
+            if source is flag and target is half:
+                out[i].bits = to_half(x[i].byte != 0)
+            elif source is flag:
+                out[i] = x[i].byte != 0
+            elif source is half and target is half:
                 out[i] = x[i]
             elif source is half:
                 out[i] = <target>from_half(x[i].bits)
@@ -80,7 +88,9 @@ cdef void convert(const Block* b, target** data, source* kind) noexcept nogil:
 cdef inline void convert_to(const Block* b, target** data) noexcept nogil:
     cdef char kind = b.kind[1]
     cdef int size = b.itemsize[1]
-    if kind == b"f" and size == 2:
+    if kind == b"b":
+        convert(b, data, <flag*>NULL)
+    elif kind == b"f" and size == 2:
         convert(b, data, <half*>NULL)
     elif kind == b"f" and size == 4:
         convert(b, data, <float*>NULL)
