@@ -56,7 +56,8 @@ def _set_environment(options: argparse.Namespace) -> None:
     for name in [name for name in os.environ if name.startswith("OPENBLAS_")]:
         del os.environ[name]  # these can hold the peers' BLAS to an older processor
     cache = Path.home() / ".cache" / "ccvnn-benchmarks" / f"{options.isa}-{options.threads}"
-    os.environ |= AVX2 if options.isa else {}
+    if options.isa:  # Inductor's cache mixes up instruction sets, and its results are then wrong
+        os.environ |= AVX2 | {"TORCHINDUCTOR_CACHE_DIR": str(cache / "inductor")}
     os.environ |= {
         "OMP_NUM_THREADS": str(options.threads),
         "JAX_PLATFORMS": "cpu",
