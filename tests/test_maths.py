@@ -133,6 +133,32 @@ def test_folds_of_rows_and_columns(columns, dtype):
             np.testing.assert_array_equal(actual, expected)
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float64", "int16"])
+@pytest.mark.parametrize("columns", [1, 3, 5, 9, 16, 33, 70])
+def test_whole_rows_move_together(columns, dtype):
+    def moves(x, rows):
+        added = x.copy()
+        np.add.at(added, rows, x[rows] * 2)
+        running = [f(v, axis) for f in folds for v in (x, x[:, ::2]) for axis in (0, 1)]
+        return x[rows], added, x[:, ::-1][rows], *running
+
+    folds = np.cumsum, np.maximum.accumulate, np.any, np.all
+    rng = np.random.default_rng(columns)
+    x, rows = rng.integers(-2, 3, (21, columns)).astype(dtype), rng.integers(-21, 21, 50)
+    for actual, expected in zip(ccvnn.jit(moves)(x, rows), moves(x, rows), strict=True):
+        np.testing.assert_array_equal(actual, expected, strict=True)
+
+
+@both_precisions
+def test_landmarks_are_exact(dtype):
+    zero, large = np.zeros(1, dtype), np.full(1, 30, dtype)
+    for f, x, y in [
+        *((np.exp, zero, 1), (np.cos, zero, 1), (np.tanh, large, 1), (special.erf, large, 1)),
+        *((special.erfc, zero, 1), (special.ndtr, zero, 0.5), (special.expit, zero, 0.5)),
+    ]:
+        assert ccvnn.jit(f)(x) == y
+
+
 def test_float16_conversions_are_exact():
     every = np.arange(1 << 16, dtype=np.uint16).view(np.float16)
     convert = ccvnn.jit(lambda x, dtype: x.astype(dtype), static_argnums=1)

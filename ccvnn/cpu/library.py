@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ccvnn.compiler.program import Chaining, Instruction
-from ccvnn.cpu import _chains, _generic, _machine
+from ccvnn.cpu import _chains, _machine
 from ccvnn.graph import Op
 
 INSTRUCTION_SETS = ("baseline", "avx2", "avx512")
@@ -74,7 +74,7 @@ def _choose(form: str, name: str, dtypes: tuple[np.dtype[Any], ...]) -> Choice:
         small = _build.real_kernels["small contract"]
         return Choice(_build.real_kernels[name], *loop, short_kernel=small, lanes=lanes)
     if name in ("gather", "ensure"):
-        return Choice(_generic.kernels[name])
+        return Choice(_build.universal_kernels[name])
     if form == "map":
         if name in ("copy", "fill"):
             return Choice(_build.universal_kernels[name])
@@ -86,10 +86,8 @@ def _choose(form: str, name: str, dtypes: tuple[np.dtype[Any], ...]) -> Choice:
             return Choice(_build.real_kernels[name], repeating=1)
     elif real and f"{form} {name}" in _build.real_kernels:
         return Choice(_build.real_kernels[f"{form} {name}"])
-    elif real and name == "add":
-        return Choice(_generic.kernels[form])
     signature = (*inputs, result) if form == "map" else (result,) * 3
     if not isinstance(reference := Op.registry[name].reference, np.ufunc):
         raise TypeError(f"{name} cannot be compiled for {inputs[0]}")
     loop = _machine.borrow_loop(reference, signature)
-    return Choice(_generic.kernels[form], *loop)
+    return Choice(_build.borrowing_kernels[form], *loop)

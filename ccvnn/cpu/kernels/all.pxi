@@ -4,6 +4,7 @@ cimport libc.math as libm
 from libc.stdint cimport (
     int8_t, int16_t, int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t,
 )
+from libc.stdlib cimport labs
 from libc.string cimport memcpy, memmove, memset
 
 from ccvnn.cpu._abi cimport MAX_OPERANDS, Block
@@ -18,7 +19,9 @@ include "chain.pxi"
 include "functions.pxi"
 include "elementwise.pxi"
 include "cast.pxi"
+include "borrowed.pxi"
 include "reduce.pxi"
+include "indexing.pxi"
 include "matmul.pxi"
 
 vector_bytes = VECTOR_BYTES
@@ -26,6 +29,8 @@ vector_bytes = VECTOR_BYTES
 # The addresses of the kernels for float32 and float64, and of those for every dtype.
 real_kernels = {
     "power": <size_t>power_kernel,
+    "accumulate add": <size_t>accumulate_kernel,
+    "scatter add": <size_t>scatter_kernel,
     "reduce add": <size_t>sum_kernel,
     "reduce maximum": <size_t>max_kernel,
     "reduce minimum": <size_t>min_kernel,
@@ -35,11 +40,20 @@ real_kernels = {
 universal_kernels = {
     "cast": <size_t>cast_kernel,
     "copy": <size_t>copy_kernel,
+    "ensure": <size_t>ensure_kernel,
     "fill": <size_t>fill_kernel,
+    "gather": <size_t>gather_kernel,
     "staged": <size_t>staged_kernel,
     "where": <size_t>narrow_where_kernel,
 }
 # By the bytes in a lane: for any block, and for one row of at most two vectors.
+# By form.
+borrowing_kernels = {
+    "accumulate": <size_t>accumulate_kernel,
+    "map": <size_t>map_kernel,
+    "reduce": <size_t>reduce_kernel,
+    "scatter": <size_t>scatter_kernel,
+}
 chain_kernels = {
     4: (<size_t>single_chain, <size_t>short_single_chain),
     8: (<size_t>double_chain, <size_t>short_double_chain),

@@ -143,3 +143,16 @@ cdef Py_ssize_t narrow_where_kernel(const Block* b, char** data, bint fresh) noe
     else:
         map_where(b, <uint16_t**>data)
     return 0
+
+
+cdef Py_ssize_t ensure_kernel(const Block* b, char** data, bint fresh) noexcept nogil:
+    cdef Py_ssize_t i, j, n = b.extent[1], out_step = b.stride[0][1], step = b.stride[1][1]
+    cdef bint failed = False
+    cdef char* out
+    cdef char* ok
+    for i in range(b.extent[0]):
+        out, ok = <char*>row_of(b, data, 0, i), <char*>row_of(b, data, 1, i)
+        for j in range(n):
+            out[j * out_step] = True
+            failed |= ok[j * step] == 0
+    return failed

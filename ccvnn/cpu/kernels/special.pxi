@@ -64,56 +64,56 @@ cdef inline vector erf_near_zero(vector x) noexcept nogil:
     return x + x * (z * p + full(x, 0.12837916709551256))
 
 
-cdef inline vector gaussian_tail(vector x, bint normal) noexcept nogil:
-    """Return erfc(a) for a = |x| >= 1/2, or if `normal`, half of it for a = |x| / sqrt(2).
+cdef inline vector residual(vector a, vector b, vector c) noexcept nogil:
+    """Return a * b + c, which nearly cancel, without the error of a rounded product."""
+    if HAS_FMA:
+        return fused(a, b, c)
+    cdef vector half = pattern(a, 0xFFFFF000U, 0xFFFFFFFFF8000000ULL)
+    cdef vector a_head = bits_and(a, half), b_head = bits_and(b, half)
+    return (a_head * b_head + c) + (a_head * (b - b_head) + (a - a_head) * b)
 
-    erfc(a) = exp(-a**2) (1 + p(t)) / (1 + 2a), where t = (a - 3) / (a + 3).
+
+cdef inline vector gaussian_tail(vector x, vector x_low, vector a, vector b,
+                                 int octave) noexcept nogil:
+    """Return 2**octave P(|Z| > x + x_low) for a standard normal Z, given a b = -x**2 / 2.
+
+    That is exp(a b) (1 + p) / (1 + x), where p is small, and is smooth in w = x / (x + constant).
     """
-    x = at_most(absolute(x), either(x, 15, 39) if normal else either(x, 11, 28))
-    cdef vector three = full(x, 3 * libm.M_SQRT2 if normal else 3), t = (x - three) / (x + three), p
+    cdef vector w = x / (x + either(x, 3.5, 5)), t = w - full(x, 0.5), p
     if vector is floats:
-        p = polynomial(
-            t, -0.13562104, -0.047562324, 0.12964262, -0.11927358, 0.06833812, -0.023764009,
-            0.0023903684, 0.0018363359, -0.00052757905)
+        p = w * polynomial(
+            t, -0.08578727, -0.6101262, 1.2328516, -1.2481573, 0.5594162, 0.20884332, -0.34135813,
+            -0.027918529, 0.14761826)
     else:
-        p = polynomial(
-            t, -0.1356211061245813, -0.04756229435344991, 0.12964515870277868, -0.11927366341536708,
-            0.06830802734325156, -0.023770514916975394, 0.002529391829506455, 0.0018886903333011984,
-            -0.0007798324088487922, -0.00010515955677153731, 0.00012510018759703456,
-            4.948037368974285e-06, -2.0103749419131187e-05, -7.259392101583973e-07,
-            3.479971668080027e-06, 3.4300166913167795e-07, -6.273274343959492e-07,
-            -1.2005035053292922e-07, 1.0957409527203505e-07, 2.229546041525366e-08,
-            -1.4601375419378931e-08)
-    p = p * t + either(x, 0.25300807, 0.25300805826972966)
-
-    # The divisor, from half of x's digits so that it is exact, and what that leaves out.
-    cdef vector head = bits_and(x, pattern(x, 0xFFFFF000U, 0xFFFFFFFFF8000000ULL))
-    cdef vector slope = full(x, 1.4140625 if normal else 2)
-    cdef vector divisor = slope * head + 1, excess = slope * (x - head)
-    if normal:
-        excess = excess + full(x, 0.00015106237309504880) * x
-    cdef vector reciprocal = full(x, 1) / (divisor + excess)
-    cdef vector residue = (1 - reciprocal * divisor) - reciprocal * excess
-
-    # The square of the head is exact too.
-    cdef vector scale = full(x, -0.5 if normal else -1)
-    cdef vector high = scale * head * head, low = scale * (x - head) * (x + head)
-    cdef vector k = octaves(high + low)
-    cdef vector e = expm1_near_zero((high - k * ln2_high(x)) + (low + residue - k * ln2_low(x)))
-    return times_two_to(reciprocal + reciprocal * (p + (e + p * e)), k - 1 if normal else k)
+        p = w * polynomial(
+            t, -0.1539366805998489, -0.4245448934723729, 1.3455756817601696, -2.371076087193683,
+            3.0524854245421595, -2.9642395538055095, 2.044852764751846, -0.7504411927680733,
+            -0.215415706548144, 0.4467887709940813, -0.1467364973193728, -0.14568350449844694,
+            0.1292212813907515, 0.0384675516992137, -0.08143902748406379, -0.008762598956913094,
+            0.050157456359308475, 0.0036522088655815974, -0.030274886301419373,
+            -0.0057007602265743244, 0.013304318315942325, 0.005927620292475036)
+    # The relative error of the reciprocal is made good in the exponent.
+    cdef vector reciprocal = full(x, 1) / (x + 1), k = octaves(a * b)
+    cdef vector error = residual(-reciprocal, x, 1 - reciprocal) + x_low * -reciprocal
+    cdef vector e = expm1_near_zero(residual(a, b, -k * ln2_high(x)) + (error - k * ln2_low(x)))
+    return times_two_to(reciprocal + reciprocal * (p + (e + p * e)), k + full(x, octave))
 
 
 cdef inline vector erf(vector x) noexcept nogil:
-    cdef vector far = times_sign(1 - gaussian_tail(x, False), x)
-    return if_less(absolute(x), full(x, 1), erf_near_zero(x), far)
+    cdef vector a = at_most(absolute(x), full(x, 6))
+    cdef vector far = 1 - gaussian_tail(a * full(x, libm.M_SQRT2), full(x, 0), a, -a, 0)
+    return if_less(a, full(x, 1), erf_near_zero(x), times_sign(far, x))
 
 
 cdef inline vector erfc(vector x) noexcept nogil:
-    cdef vector tail = gaussian_tail(x, False), far = if_less(x, full(x, 0), 2 - tail, tail)
-    return if_less(absolute(x), full(x, 0.5), 1 - erf_near_zero(x), far)
+    cdef vector a = at_most(absolute(x), either(x, 10.5, 27.5))
+    cdef vector scale = full(x, libm.M_SQRT2), z = residual(a, scale, full(x, 0))
+    cdef vector z_low = residual(a, scale, -z) + a * either(x, 2.420323e-08, -9.667293313452913e-17)
+    cdef vector tail = gaussian_tail(z, z_low, a, -a, 0)
+    return if_less(x, full(x, 0), 2 - tail, tail)
 
 
 cdef inline vector ndtr(vector x) noexcept nogil:
-    cdef vector tail = gaussian_tail(x, True), far = if_less(x, full(x, 0), tail, 1 - tail)
-    cdef vector half = full(x, 0.5), near = half + half * erf_near_zero(x * full(x, libm.M_SQRT1_2))
-    return if_less(absolute(x), full(x, 0.67), near, far)
+    cdef vector a = at_most(absolute(x), either(x, 14.5, 38.75))
+    cdef vector tail = gaussian_tail(a, full(x, 0), a, a * full(x, -0.5), -1)
+    return if_less(x, full(x, 0), tail, 1 - tail)

@@ -1,1 +1,0 @@
-kernels: dict[str, int]
