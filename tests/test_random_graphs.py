@@ -88,7 +88,7 @@ def tiling(request, monkeypatch, threads):
         parts = min(pick.choice([1, 2, 3, 5]), -(-group.rows // tile))
         return Region(group.rows, tile, parts, rows_in_lanes=pick.random() < 0.5)
 
-    def random_rows(tasks, layouts):
+    def random_rows(tasks, *_):
         for task in tasks:
             task.row = pick.choice([None, *task.divisible, *task.divisible[:1] * 3])
 

@@ -35,7 +35,7 @@ def _mlp(kind, target, widths, activation, rows, dtype="float32"):
     name += ", float64" if dtype == "float64" else ""
     row = _row(name, target, partial(regression, widths, activation, rows, dtype))
     if kind == "Small":  # where the cost of a call shows, which JAX's scan avoids
-        row.ours[f"jit, {STEPS} steps a call"] = _contender("ccvnn", "unrolled", mode="")
+        row.ours["scan"] = _contender("ccvnn", "scanned", mode="")
     return row
 
 

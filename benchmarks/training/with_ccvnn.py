@@ -15,9 +15,10 @@ def plain(problem, mode, steps=1):
 
     @ccvnn.jit
     def step(state, *batch):
-        for _ in range(steps):
-            state, value = one(state, *batch)
-        return state, value
+        if steps == 1:
+            return one(state, *batch)
+        state, values = ccvnn.scan(lambda state, _: one(state, *batch), state, length=steps)
+        return state, values[-1]
 
     def run():
         nonlocal state
@@ -27,7 +28,7 @@ def plain(problem, mode, steps=1):
     return Job(run, steps)
 
 
-unrolled = partial(plain, steps=STEPS)
+scanned = partial(plain, steps=STEPS)
 
 
 def trainer(problem, mode):

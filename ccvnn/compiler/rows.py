@@ -13,18 +13,19 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 
 from ccvnn.compiler.layout import Layouts, memory_order
-from ccvnn.compiler.tasks import Task, nbytes, upstream
+from ccvnn.compiler.tasks import NARROWEST_TILE, Task, nbytes, upstream
 
 Loop = tuple[Task, int]
 Links = dict[Loop, list[tuple[int, Loop]]]  # with the bytes that pass along each
 
 SMALLEST_TILED_CYCLES = 16  # an axis with no task dearer than this is left alone
-ENOUGH_ROWS = 32  # a shorter axis makes poor tiles
+ENOUGH_ROWS = 32  # a shorter axis makes poor tiles,
+ENOUGH_BYTES = 8 << 10  # unless each of its rows is this large
 
 
-def choose_rows(tasks: list[Task], layouts: Layouts) -> None:
+def choose_rows(tasks: list[Task], layouts: Layouts, threads: int) -> None:
     """Set `row` on every task that is worth tiling."""
-    links, worth = _links(tasks), _worth(tasks, layouts)
+    links, worth = _links(tasks), _worth(tasks, layouts, threads)
     queue: list[tuple[float, int, list[Loop]]] = []
     arrival = itertools.count()
 
@@ -67,7 +68,7 @@ def _links(tasks: list[Task]) -> Links:
     return links
 
 
-def _worth(tasks: list[Task], layouts: Layouts) -> dict[Loop, float]:
+def _worth(tasks: list[Task], layouts: Layouts, threads: int) -> dict[Loop, float]:
     """Return how much it matters that each loop becomes the rows."""
     feeds_matmul: set[Task | None] = set()
     worth = {}
@@ -79,23 +80,29 @@ def _worth(tasks: list[Task], layouts: Layouts) -> dict[Loop, float]:
             # What comes after the last matmul, an optimizer say, tiles well enough on its own.
             # Tiling a sum that a matmul still waits for would end the region early.
             weight = 0.1 if not is_core or (task in feeds_matmul and loop not in task.result) else 1
-            worth[task, loop] = weight * _divided_cost(task, loop, layouts)
+            worth[task, loop] = weight * _divided_cost(task, loop, layouts, threads)
     return dict(reversed(worth.items()))
 
 
-def _divided_cost(task: Task, loop: int, layouts: Layouts) -> float:
+def _divided_cost(task: Task, loop: int, layouts: Layouts, threads: int) -> float:
     """Return the task's cost, scaled by the share of its data that tiles along `loop` divide."""
     arrays = [(task.node, task.result), *[(x.node, x.axes) for x in task.operands]]
-    divided = 0.0
+    rows, divided, largest = task.extents[loop], 0.0, 0
     for node, axes in arrays:
         if loop in axes:
             # Tiles along an inner axis are scattered in memory. That costs a little, or a lot if
-            # fetching is all the work, as for the matrix in a product with one vector.
-            is_streamed = task.form == "contract" and node.size == math.prod(task.extents)
+            # the pieces are short, or if fetching is all the work, as in a product with a vector.
             order = [axes[i] for i in memory_order(layouts[node]) if node.shape[i] > 1]
-            divided += node.size * (1 if order[0] == loop else 0.3 if is_streamed else 0.8)
+            is_streamed = task.form == "contract" and node.size == math.prod(task.extents)
+            is_fine = order[-1] == loop and rows * node.dtype.itemsize < 2 * NARROWEST_TILE
+            divided += node.size * (
+                1 if order[0] == loop else 0.3 if is_streamed or is_fine else 0.9
+            )
+            largest = max(largest, nbytes(node))
     share = divided / sum(node.size for node, _ in arrays)
-    return task.cycles * share * min(1, task.extents[loop] / ENOUGH_ROWS)
+    balance = rows / (-(-rows // threads) * threads)
+    enough = max(rows / ENOUGH_ROWS, min(balance, largest / rows / ENOUGH_BYTES))
+    return task.cycles * share * min(1, enough)
 
 
 def _connected(loops: Iterable[Loop], links: Links) -> Iterator[list[Loop]]:

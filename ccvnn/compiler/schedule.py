@@ -32,7 +32,7 @@ def schedule(
     """Schedule a graph. A nested one writes its outputs in C order."""
     graph, layouts = lay_out(graph, strides, dense_outputs=is_nested)
     tasks = make_tasks(graph, layouts, target)
-    choose_rows(tasks, layouts)
+    choose_rows(tasks, layouts, target.threads)
     return Schedule(graph, layouts, fuse(group_into_regions(tasks), graph))
 
 
@@ -67,7 +67,7 @@ def schedule_loop(node: Node, strides: Sequence[Strides], target: Target) -> Sch
             if group := as_one_region(tasks, {*map(base_of, stepped)}):
                 return Schedule(graph, layouts, fuse([group], graph), rows_are_independent=True)
         tasks = fresh_tasks()
-    choose_rows(tasks, layouts)
+    choose_rows(tasks, layouts, target.threads)
     return Schedule(graph, layouts, fuse(group_into_regions(tasks), graph))
 
 

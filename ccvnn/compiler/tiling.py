@@ -12,9 +12,9 @@ from ccvnn.compiler.regions import Group
 from ccvnn.compiler.tasks import NARROWEST_TILE, Task, nbytes
 from ccvnn.graph import Node
 
-CYCLES_PER_THREAD = 12_000  # less work than this does not repay a fork and a join
+CYCLES_PER_THREAD = 4_000  # less work than this does not repay a fork and a join
 STREAMED_BYTES = 24  # read or written in a cycle, beyond L1
-SHARED_BYTES = 2  # passed from one core to another in a cycle
+SHARED_BYTES = 8  # passed from one core to another in a cycle
 CYCLES_PER_PART = 200_000  # spare parts this long let a fast thread help a slow one
 LONGEST_TILE = 200_000_000  # Ctrl-C is noticed between tiles
 SHORT_LOOP = 8  # the overhead of an inner loop
