@@ -1,6 +1,7 @@
 cimport cython
 
 from ccvnn.cpu._interpreter cimport Job
+from ccvnn.cpu._pacing cimport Pace
 from ccvnn.cpu._routines cimport Linker
 
 
@@ -14,7 +15,8 @@ cdef class Executable:
     cdef Py_ssize_t arena_bytes, spacing, stacks
     cdef int threads
     cdef readonly bint uses_blas
-    cdef bint is_brief
+    cdef bint is_brief, is_paced
+    cdef Pace pace
 
     cpdef list run(self, list inputs, list outputs=*)
     cdef list execute(self, list inputs, list outputs, double* seconds)

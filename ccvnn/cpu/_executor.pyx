@@ -15,7 +15,8 @@ from libc.string cimport memcpy, memset
 from ccvnn.cpu._allocator cimport Layout
 from ccvnn.cpu._interpreter cimport FAULTED, MISMATCHED, RUNNING, Stack, interpret
 from ccvnn.cpu._link cimport ARENA, CONSTANTS, FIRST_ARGUMENT, Address, locate
-from ccvnn.cpu._pool cimport start_workers
+from ccvnn.cpu._pacing cimport count_call, is_on_trial
+from ccvnn.cpu._pool cimport now, start_workers
 
 from ccvnn.compiler.program import ALIGNMENT, cycles_of
 from ccvnn.cpu.threads import single_threaded_blas
@@ -23,6 +24,7 @@ from ccvnn.cpu.threads import single_threaded_blas
 cnp.import_array()
 
 cdef double BRIEF_CYCLES = 20_000  # releasing the GIL for less would cost more than it frees
+cdef double PACED_CYCLES = 400_000  # a longer region repays its threads wherever they are
 cdef Py_ssize_t LARGEST_KEPT_ARENA = 256 << 20
 
 # Arenas that no call is using. All programs share them, so memory follows the largest need.
@@ -42,8 +44,10 @@ cdef class Executable:
     def __init__(self, program):
         self.program, self.stacks = program, program.stacks
         self.allocations = [Layout(array) for array in program.outputs]
-        self.threads = min(program.threads, max([r.parts for r in program.regions], default=1))
+        shared = [region for region in program.regions if region.parts > 1]
+        self.threads = min(program.threads, max([region.parts for region in shared], default=1))
         self.is_brief = self.threads == 1 and cycles_of(program.steps) < BRIEF_CYCLES
+        self.is_paced = self.threads > 1 and all([r.cycles < PACED_CYCLES for r in shared])
         self.arena_bytes = program.arena_bytes + self.threads * program.scratch_bytes + ALIGNMENT
         # A cache line lies between two threads' copies of the base addresses.
         self.spacing = FIRST_ARGUMENT + program.pointers + ALIGNMENT // sizeof(char*)
@@ -108,11 +112,16 @@ cdef class Executable:
 
     cdef int finish(self, Job* job) except -1:
         """Run a job, and raise whatever stopped it."""
+        cdef double start = now() if self.is_paced and is_on_trial(&self.pace) else 0
+        if self.pace.is_alone:
+            job.threads = 1
         if self.is_brief:
             interpret(job, &self.linked.main)
         else:
             with nogil:
                 interpret(job, &self.linked.main)
+        if self.is_paced:
+            count_call(&self.pace, now() - start if start else 0)
         if job.state == RUNNING:
             return 0
         if job.error:

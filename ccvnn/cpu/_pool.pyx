@@ -125,7 +125,7 @@ cdef void wake(int threads) noexcept nogil:
 cdef void run_parts(Task task, void* job, int parts, int threads) noexcept nogil:
     """Run every part, on up to `threads` threads, the caller among them."""
     cdef int part, _
-    if parts == 1 or exchange(&pool.busy, 1, ORDERED):
+    if parts == 1 or threads == 1 or exchange(&pool.busy, 1, ORDERED):
         for part in range(parts):
             task(job, part, 0)
         return
