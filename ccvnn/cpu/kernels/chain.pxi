@@ -1,5 +1,5 @@
 # Every floating-point element-wise instruction, and every run of them, is a *chain*: a little
-# program for a machine whose one register, the accumulator, is up to half of the CPU's. Choosing
+# program for a machine whose one register, the accumulator, is up to eight vectors. Choosing
 # the next operation is paid once for all of it, and what is only passed on never leaves the CPU.
 #
 # Along the inner loop a result is dense, and an input is dense or repeats one value. Booleans are
@@ -200,9 +200,7 @@ cdef inline char* repeated(vector* copies, const char* x, int size, Py_ssize_t n
     copies[0] = copies[1] = splat(copies, x)
     for v in range(2, 4 if n > 2 * lanes(copies) else 0):
         copies[v] = copies[0]
-    for v in range(4, 8 if n >= 8 * lanes(copies) else 0):
-        copies[v] = copies[0]
-    for v in range(8, WIDEST if n >= WIDEST * lanes(copies) else 0):
+    for v in range(4, WIDEST if n >= WIDEST * lanes(copies) else 0):
         copies[v] = copies[0]
     return <char*>copies
 
@@ -242,9 +240,6 @@ cdef inline void run_chain(vector* kind, const Block* b, char** data) noexcept n
         while left >= WIDEST * n:
             run_block(kind, b, rows, at, WIDEST, n)
             at, left = at + WIDEST * n, left - WIDEST * n
-        if WIDEST > 8 and left >= 8 * n:
-            run_block(kind, b, rows, at, 8, n)
-            at, left = at + 8 * n, left - 8 * n
         while left > 3 * n:
             run_block(kind, b, rows, at, 4, min(n, left - 3 * n))
             at, left = at + 4 * n, left - 4 * n

@@ -29,7 +29,7 @@ cdef extern from *:
       #define REGISTERS 16
     #endif
 
-    #define WIDEST (REGISTERS / 2)
+    #define WIDEST (REGISTERS == 32 ? 8 : 6)  /* with more, GCC keeps it in memory */
 
     #if defined(__FMA__) || defined(__aarch64__)
       #define HAS_FMA 1
