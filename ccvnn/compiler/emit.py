@@ -6,12 +6,14 @@ import numpy as np
 
 from ccvnn import primitives as p
 from ccvnn.compiler.arrays import Storage, viewed, with_axes
-from ccvnn.compiler.layout import base_of, is_view, memory_order
+from ccvnn.compiler.layout import base_of, dense_strides, is_view, memory_order
 from ccvnn.compiler.memory import aligned_size
-from ccvnn.compiler.program import Array, Instruction, Keeps, Region, Space
+from ccvnn.compiler.program import Array, Buffer, Instruction, Keeps, Region, Space
 from ccvnn.compiler.tasks import Operand, Task
 from ccvnn.graph import Node, Shape
 from ccvnn.primitives.windows import window_strides
+
+PREFETCHED_BYTES = 1024  # how far past what it reads a core may fetch
 
 
 class Emitter:
@@ -28,15 +30,20 @@ class Emitter:
         self.region = region
         self.preparations: list[Instruction] = []  # to run once, before the tiles
         self.before_loop: list[Instruction] = []
-        self.partials: list[tuple[Task, Array]] = []  # totals to add up afterwards
+        self.partials: dict[Task, Array] = {}  # totals to add up afterwards
         self.tiles: dict[Node, Array] = {}  # of the values computed or carried here
         self._storage = storage
         self._shared = shared
         self._fixed = fixed
         self._copies: dict[tuple[Node, int], Array] = {}  # of others, with one axis innermost
 
-    def emit(self, task: Task) -> None:
-        """Append the instructions that compute a task."""
+    def emit(self, tasks: list[Task]) -> None:
+        """Append the instructions that compute the region's tasks."""
+        self._place_partials(tasks)
+        for task in tasks:
+            self._emit(task)
+
+    def _emit(self, task: Task) -> None:
         node = task.node
         if 0 in node.shape:
             return
@@ -107,29 +114,35 @@ class Emitter:
         """Return the array that every step of a loop adds to, and have it cleared beforehand."""
         is_cut = task.row is not None and not task.accumulates
         total = self._storage.whole(task.node) if is_cut else self._total(task)
-        count = total.buffer.size // total.dtype.itemsize if total.by_part else task.node.size
-        everything = Array(
-            total.buffer, total.offset, total.dtype, (count,), (total.dtype.itemsize,)
+        shape = (self.region.parts if total.by_part else 1, task.node.size)
+        parts = Array(
+            total.buffer, total.offset, total.dtype, shape, (total.step, total.dtype.itemsize)
         )
-        zero = with_axes(self._storage.scalar(0, total.dtype), (), (count,))
-        self.before_loop.append(Instruction("map", "copy", (everything, zero)))
+        zero = with_axes(self._storage.scalar(0, total.dtype), (), shape)
+        self.before_loop.append(Instruction("map", "copy", (parts, zero)))
         return self.cut(total, task.result.index(task.row)) if is_cut else total
 
     def _total(self, task: Task) -> Array:
         """Return the array that a task accumulates into: one per part, if there are several."""
-        node, region = task.node, self.region
-        # Sums of many tiles or steps would lose digits in float32.
-        is_long = task.adds or region.tile < region.rows
-        widened = node.op is p.reduce_sum and node.dtype == np.float32 and is_long
-        if region.parts == 1 and not widened:
-            return self._storage.whole(node)
-        dtype = np.dtype(np.float64) if widened else node.dtype
-        order = memory_order(self._storage.layouts[node])
-        partial = self._storage.allocate(Space.ARENA, node.shape, dtype, order)
-        partial = partial._replace(step=aligned_size(partial.buffer.size), by_part=True)
-        partial.buffer.size = partial.step * region.parts
-        self.partials.append((task, partial))
-        return partial
+        return self.partials.get(task) or self._storage.whole(task.node)
+
+    def _place_partials(self, tasks: list[Task]) -> None:
+        """Lay each part's totals together, where no other thread's prefetching reaches them."""
+        region, buffer = self.region, Buffer(Space.ARENA)
+        for task in tasks:
+            node, is_total = task.node, task.accumulates or (task.adds and task.row is None)
+            # Sums of many tiles or steps would lose digits in float32.
+            is_long = task.adds or region.tile < region.rows
+            widened = node.op is p.reduce_sum and node.dtype == np.float32 and is_long
+            if is_total and node.size and (region.parts > 1 or widened):
+                dtype = np.dtype(np.float64) if widened else node.dtype
+                order = memory_order(self._storage.layouts[node])
+                strides = dense_strides(node.shape, dtype.itemsize, order)
+                self.partials[task] = Array(buffer, buffer.size, dtype, node.shape, strides)
+                buffer.size += aligned_size(node.size * dtype.itemsize)
+        step = buffer.size + PREFETCHED_BYTES * (region.parts > 1)
+        buffer.size = step * region.parts
+        self.partials = {t: x._replace(step=step, by_part=True) for t, x in self.partials.items()}
 
     def _input(self, task: Task, operand: Operand) -> Array:
         node = operand.node

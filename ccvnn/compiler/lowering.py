@@ -87,8 +87,7 @@ class Lowering:
 
     def emit(self, emitter: Emitter, tasks: list[Task]) -> None:
         """Fill a region, and append what must come before it."""
-        for task in tasks:
-            emitter.emit(task)
+        emitter.emit(tasks)
         if emitter.preparations:
             self.steps.untiled().instructions += emitter.preparations
         if emitter.before_loop:
@@ -96,7 +95,7 @@ class Lowering:
 
     def add_up(self, emitter: Emitter) -> None:
         """Append the steps that make one total of those of a region's parts."""
-        for task, partial in emitter.partials:
+        for task, partial in emitter.partials.items():
             instructions = _combine(task, partial, self.storage, emitter.region.parts)
             (self.after if task.adds else self.steps).stream(instructions)
 
@@ -250,7 +249,7 @@ def _combine(task: Task, partial: Array, storage: Storage, parts: int) -> list[I
     """Fold each part's total into the first, in order, and move that to the result."""
     result, first = flat(storage.whole(task.node)), flat(partial)._replace(step=0, by_part=False)
     kernel = "add" if task.form == "contract" else task.kernel
-    others = first._replace(offset=partial.step)
+    others = first._replace(offset=partial.offset + partial.step)
     if parts == 2 and first.dtype == result.dtype:
         return [Instruction("map", kernel, (result, first, others))]
     move = Instruction("map", "copy" if first.dtype == result.dtype else "cast", (result, first))
