@@ -40,6 +40,7 @@ FUNCTIONS = {
     "sigmoid": (ops.sigmoid, _extended(lambda x: 1 / (1 + np.exp(-x))), 800),
     "softplus": (ops.softplus, _extended(lambda x: np.logaddexp(0, x)), 800),
     "power": (ops.power, _extended(np.power), 2),
+    "hypot": (ccvnn.jit(np.hypot), _extended(np.hypot), 100),
     "erf": (ccvnn.jit(special.erf), _by_mpmath(mpmath.erf, special.erf), 6),
     "erfc": (ccvnn.jit(special.erfc), _by_mpmath(mpmath.erfc, special.erfc), 28),
     "ndtr": (ccvnn.jit(special.ndtr), _by_mpmath(mpmath.ncdf, special.ndtr), 39),
@@ -55,6 +56,8 @@ def samples(name, dtype, count, rng):
     if name in ("sin", "cos"):
         parts.append(np.pi / np.longdouble(2) * rng.integers(1, 2 ** rng.integers(2, 20, count)))
     x = np.concatenate([part.astype(dtype) for part in parts])
+    if name == "hypot":
+        return x, (x * 2 ** rng.normal(0, 5, len(x))).astype(dtype)
     if name != "power":
         return (x,)
     # Exponents that bring the results anywhere in range.

@@ -53,7 +53,9 @@ def test_special_values(function, dtype):
 
 
 @both_precisions
-@pytest.mark.parametrize("function", [np.add, np.subtract, np.multiply, np.divide, np.power])
+@pytest.mark.parametrize(
+    "function", [np.add, np.subtract, np.multiply, np.divide, np.power, np.hypot, np.logaddexp]
+)
 def test_special_pairs(function, dtype):
     x, y = np.array(list(itertools.product(special_values(dtype), repeat=2))).T.copy()
     with np.errstate(all="ignore"):
@@ -147,6 +149,15 @@ def test_whole_rows_move_together(columns, dtype):
     x, rows = rng.integers(-2, 3, (21, columns)).astype(dtype), rng.integers(-21, 21, 50)
     for actual, expected in zip(ccvnn.jit(moves)(x, rows), moves(x, rows), strict=True):
         np.testing.assert_array_equal(actual, expected, strict=True)
+
+
+@both_precisions
+def test_logaddexp_loses_no_more_than_its_last_sum(dtype):
+    x, y = np.random.default_rng(0).normal(0, 10, (2, 1001)).astype(dtype)
+    for a, b in ((x, y), (x, x), (x, y[0]), (x[:50, None], y[:7])):
+        exact = np.logaddexp(a.astype(np.longdouble), b)
+        bound = 3 * np.finfo(dtype).eps * (np.abs(exact) + 1)
+        assert (np.abs(ccvnn.jit(np.logaddexp)(a, b) - exact) <= bound).all()
 
 
 @both_precisions

@@ -28,6 +28,8 @@ vector_bytes = VECTOR_BYTES
 
 # The addresses of the kernels for float32 and float64, and of those for every dtype.
 real_kernels = {
+    "hypot": <size_t>hypot_kernel,
+    "logaddexp": <size_t>logaddexp_kernel,
     "power": <size_t>power_kernel,
     "accumulate add": <size_t>accumulate_kernel,
     "scatter add": <size_t>scatter_kernel,

@@ -69,6 +69,38 @@ cdef inline vector operand_at(vector* x, bint moves, Py_ssize_t i,
     return load(x, <char*>(x + i), part_at(i, nbytes)) if moves else splat(x, <char*>x)
 
 
+cdef inline void map2(vector (*f)(vector, vector) noexcept nogil, const Block* b,
+                      char** data) noexcept nogil:
+    cdef Py_ssize_t row, i, nbytes = b.extent[1] * b.itemsize[0]
+    cdef bint x_moves = b.stride[1][1] != 0, y_moves = b.stride[2][1] != 0
+    cdef vector* out
+    cdef vector* x
+    cdef vector* y
+    cdef vector result
+    for row in range(b.extent[0]):
+        out = <vector*>row_of(b, data, 0, row)
+        x, y = <vector*>row_of(b, data, 1, row), <vector*>row_of(b, data, 2, row)
+        for i in range((nbytes + VECTOR_BYTES - 1) // VECTOR_BYTES):
+            result = f(operand_at(x, x_moves, i, nbytes), operand_at(y, y_moves, i, nbytes))
+            store(<char*>(out + i), result, part_at(i, nbytes))
+
+
+cdef Py_ssize_t hypot_kernel(const Block* b, char** data, bint fresh) noexcept nogil:
+    if b.itemsize[0] == 4:
+        map2[floats](hypot[floats], b, data)
+    else:
+        map2[doubles](hypot[doubles], b, data)
+    return 0
+
+
+cdef Py_ssize_t logaddexp_kernel(const Block* b, char** data, bint fresh) noexcept nogil:
+    if b.itemsize[0] == 4:
+        map2[floats](logaddexp[floats], b, data)
+    else:
+        map2[doubles](logaddexp[doubles], b, data)
+    return 0
+
+
 cdef void raise_run(vector* out, vector* x, vector* y, bint x_moves, bint y_moves,
                     Py_ssize_t nbytes) noexcept nogil:
     """Take all the logarithms first, since two short loops overlap better than a long one.

@@ -88,23 +88,29 @@ cdef inline bint read_index(int64_t* index, const char* p, Py_ssize_t length) no
     return True
 
 
+cdef inline void copy_ends(char* out, const char* x, Py_ssize_t nbytes, int size) noexcept nogil:
+    memcpy(out, x, size)
+    memcpy(out + nbytes - size, x + nbytes - size, size)
+
+
 cdef inline void copy_row(char* out, const char* x, Py_ssize_t nbytes) noexcept nogil:
     """Copy a short row as two ends that overlap, which saves a call."""
-    cdef int level, size
-    for level in range(5):
-        size = 4 << level
-        if size <= nbytes <= 2 * size:
-            memcpy(out, x, size)
-            memcpy(out + nbytes - size, x + nbytes - size, size)
-            return
-    memcpy(out, x, nbytes)
+    if nbytes < 8 or nbytes > 64:
+        memcpy(out, x, nbytes)
+    elif nbytes <= 16:
+        copy_ends(out, x, nbytes, 8)
+    elif nbytes <= 32:
+        copy_ends(out, x, nbytes, 16)
+    else:
+        copy_ends(out, x, 32, 16)
+        copy_ends(out + nbytes - 32, x + nbytes - 32, 32, 16)
 
 
 cdef inline Py_ssize_t gather(const Block* b, word** data) noexcept nogil:
     cdef Py_ssize_t _, j, n = b.extent[1], length = b.core_extent, spacing = b.core_stride[1]
     cdef Py_ssize_t out_step = b.stride[0][1], step = b.stride[1][1], index_step = b.stride[2][1]
     cdef Py_ssize_t out_pitch = b.stride[0][0], pitch = b.stride[1][0], index_pitch = b.stride[2][0]
-    cdef bint whole_rows = not index_step and out_step == step == sizeof(word)
+    cdef bint whole_rows = not index_step and out_step == step == sizeof(word) and n > 1
     cdef int64_t index
     cdef char* out = <char*>data[0]
     cdef char* table = <char*>data[1]

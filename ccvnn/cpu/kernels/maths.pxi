@@ -132,6 +132,23 @@ cdef inline vector softplus(vector x) noexcept nogil:
     return at_least(x, zero) + log_of_parts(f, if_less(e, edge, zero, full(x, 1)), -zero)
 
 
+cdef inline vector logaddexp(vector x, vector y) noexcept nogil:
+    cdef vector gap = select(is_equal(x, y), full(x, 0), x - y)  # infinities too
+    return at_least(x, y) + softplus(-absolute(gap))
+
+
+cdef inline vector hypot(vector x, vector y) noexcept nogil:
+    cdef vector long_side = larger(absolute(x), absolute(y)), one = full(x, 1)
+    cdef vector short_side = at_most(absolute(x), absolute(y)), infinity = full(x, libm.INFINITY)
+    # A power of two that keeps the squares in range.
+    cdef vector edge = either(x, 2.0 ** 45, 2.0 ** 450), far = either(x, 2.0 ** 90, 2.0 ** 600)
+    cdef vector scale = if_less(long_side, one / edge, far, one)
+    scale = if_less(edge, long_side, one / far, scale)
+    cdef vector a = long_side * scale, b = short_side * scale
+    cdef vector length = select(is_equal(absolute(x), infinity), infinity, root(a * a + b * b))
+    return select(is_equal(absolute(y), infinity), infinity, length / scale)
+
+
 cdef inline vector reduction_limit(vector like) noexcept nogil:
     """Return the largest argument that `beyond_quadrants` can take."""
     return either(like, 65536, 1e6)
