@@ -1,5 +1,6 @@
 """Ordinary differential equations, by the adaptive method of Dormand and Prince (1980)."""
 
+import contextlib
 import functools
 import operator
 from collections.abc import Callable, Sequence
@@ -10,12 +11,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ccvnn import primitives as p
-from ccvnn.graph import substitute
+from ccvnn.graph import Node, next_serial
 from ccvnn.solvers.common import as_vector
 from ccvnn.trace import lift, node_of, wrap
 from ccvnn.trace.checks import require
 from ccvnn.trace.tree import flatten, map_leaves, match, unflatten
 from ccvnn.transforms import custom_vjp, scan, stop_gradient, while_loop
+from ccvnn.transforms.autodiff import Section
 from ccvnn.transforms.compiled import check_callable, transformed
 from ccvnn.transforms.control.scope import Scope
 
@@ -31,7 +33,8 @@ _STAGES = (
 # The weights of the fifth-order result less those of the fourth-order one.
 _ERROR = (71 / 57600, 0, -71 / 16695, 71 / 1920, -17253 / 339200, 22 / 525, -1 / 40)
 SAFETY, MOST_SHRINKING, MOST_GROWTH = 0.9, 0.2, 10.0
-FIRST_STEP, RESTING_STEP = 1e-3, 1e-2  # as fractions of the whole time
+# As fractions of the whole time. A probe may be singular where the state is not.
+FIRST_STEP, RESTING_STEP, SHORTEST_FOR_PROBE = 1e-3, 1e-2, 1e-10
 
 Leaves = list[Any]
 
@@ -41,6 +44,7 @@ class _Walk(NamedTuple):
 
     y: Leaves
     slope: Leaves
+    probe: Leaves  # a made-up derivative of `y`, or nothing
     size: Any  # of the next step, in units of time
     done: Any  # as a fraction of the way, which lets time run in either direction or stand still
     steps: Any
@@ -116,60 +120,95 @@ class _Solution:
         y0 = map_leaves(_as_real, y0)
         first, structure = flatten(y0)
         require(first, f"y0 has no numbers in it: {y0!r:.80}")
-        slope_at = _traced_once(self.f, y0, args)
+        field = _Field(self.f, y0, args)
 
         span = stop_gradient(np.sum(abs(t[1:] - t[:-1])))
         span = _ensured(span, np.isfinite(span + t[0]), ValueError, "odeint's times must be finite")
         longest = _ensured(lift(max_step), max_step > 0, ValueError, "max_step must be positive")
         tolerances = _tolerances(y0, rtol, "rtol"), _tolerances(y0, atol, "atol")
-        stepper = _Stepper(slope_at, *tolerances, span, longest, self.max_steps)
+        stepper = _Stepper(field, *tolerances, span, longest, self.max_steps)
         size = np.minimum(FIRST_STEP * np.where(span > 0, span, 1), longest)
-        _, later = scan(stepper.cross, (first, slope_at(first, t[0]), size), (t[:-1], t[1:]))
-        pairs = zip(first, later, strict=True)
-        return unflatten(structure, [np.concatenate([a[None], b]) for a, b in pairs])
+        slope = field.slope_at(first, t[0])
+
+        def solve(probe: Leaves) -> Leaves:
+            _, later = scan(stepper.cross, (first, slope, probe, size), (t[:-1], t[1:]))
+            return [np.concatenate([a[None], b]) for a, b in zip(first, later, strict=True)]
+
+        # Steps that suit the state can be unstable for its derivatives, as at an equilibrium. So
+        # those come from steps that also suit a probe, which are dead code if none is asked for.
+        probed = solve([wrap(_nudge(y.node, i)) for i, y in enumerate(first)])
+        both = map(_with_derivative_of, stop_gradient(solve([])), probed)
+        return unflatten(structure, list(both))
 
 
-def _traced_once(f: Callable[..., Any], y0: Any, args: Any) -> Callable[[Leaves, Any], Leaves]:
-    """Return `f` as a function of leaves.
+class _Field:
+    """`f` as a function of leaves, traced once.
 
     A model's ids count the calls of its layers, and must not depend on our number of stages.
     """
-    first, structure = flatten(y0)
-    *y, time = inputs = [p.placeholder(x.node.spec) for x in (*first, lift(0.0))]
 
-    def slopes() -> Leaves:
-        # Like the Python float that SciPy passes, the time leaves dtypes alone.
-        result = f(unflatten(structure, list(map(wrap, y))), wrap(time, weak=True), *args)
-        found = []
-        for like, (path, slope) in zip(y, match(y0, result, "f's result"), strict=True):
-            node = node_of(slope, like.dtype)
-            fits = node.shape == like.shape or node.size == like.size == 1
-            require(fits, f"{path} has shape {node.shape}, but y has {like.shape}")
-            found.append(wrap(p.reshape(node, like.shape)))
-        return found
+    def __init__(self, f: Callable[..., Any], y0: Any, args: Any) -> None:
+        first, structure = flatten(y0)
+        since = next_serial()
+        *y, time = inputs = [p.placeholder(x.node.spec) for x in (*first, lift(0.0))]
 
-    scope = Scope()
-    outputs = scope.bound([x.node for x in scope.call(slopes)])
-    message = "odeint's f cannot draw random numbers or update a state: call models in test mode"
-    require(not scope.writes, message)
+        def slopes() -> Leaves:
+            # Like the Python float that SciPy passes, the time leaves dtypes alone.
+            result = f(unflatten(structure, list(map(wrap, y))), wrap(time, weak=True), *args)
+            found = []
+            for like, (path, slope) in zip(y, match(y0, result, "f's result"), strict=True):
+                node = node_of(slope, like.dtype)
+                fits = node.shape == like.shape or node.size == like.size == 1
+                require(fits, f"{path} has shape {node.shape}, but y has {like.shape}")
+                found.append(wrap(p.reshape(node, like.shape)))
+            return found
 
-    def slope_at(y: Leaves, time: Any) -> Leaves:
-        replacements = dict(zip(inputs, map(node_of, [*y, time]), strict=True))
-        return list(map(wrap, substitute(outputs, replacements)))
+        scope = Scope()
+        outputs = scope.bound([x.node for x in scope.call(slopes)])
+        message = "odeint's f cannot draw random numbers or update a state"
+        require(not scope.writes, f"{message}: call models in test mode")
+        (self._graph,), self._captured = p.enclose([inputs], [outputs], since)
 
-    return slope_at
+    def slope_at(self, y: Leaves, time: Any) -> Leaves:
+        """Return `f`."""
+        return list(map(wrap, self._graph(*map(node_of, [*y, time]), *self._captured)))
+
+    def change_at(self, y: Leaves, probe: Leaves, time: Any) -> Leaves:
+        """Return the derivative of `f` along a probe and a nudge to all else that it reads."""
+        inputs = [*map(node_of, [*y, time]), *self._captured]
+        nudges = [
+            _nudge(x, len(y) + i) if x.dtype.kind == "f" and x.op is not p.constant else None
+            for i, x in enumerate(self._captured)
+        ]
+        for given in (nudges, [None] * len(nudges)):
+            tangents = [*map(node_of, probe), None, *given]
+            with contextlib.suppress(TypeError):  # `f` need not have these derivatives
+                changes = map(wrap, Section.over(self._graph, inputs, tangents).push(tangents))
+                return [np.where(abs(x) < np.inf, x, 0) for x in changes]
+        return list(map(np.zeros_like, probe))
+
+
+def _nudge(x: Node, seed: int) -> Node:
+    """Return a change about as large as a value, or as 1 if that is more, with no symmetry."""
+    number = lift(seed + 1.0)
+    for n in x.shape:
+        number = number[..., None] * np.sqrt(2) + wrap(p.iota(n))
+    size = np.fmax(stop_gradient(abs(wrap(x))), 1)
+    return node_of(size * (0.5 + number**2 * np.pi % 1), x.dtype)
 
 
 @dataclass
 class _Stepper:
-    slope_at: Callable[[Leaves, Any], Leaves]
+    field: _Field
     rtol: Leaves
     atol: Leaves
     span: Any
     longest: Any
     max_steps: int
 
-    def cross(self, state: tuple[Leaves, Leaves, Any], times: tuple[Any, Any]) -> tuple[Any, Any]:
+    def cross(
+        self, state: tuple[Leaves, Leaves, Leaves, Any], times: tuple[Any, Any]
+    ) -> tuple[Any, Any]:
         """Go from one time to the next, as the body of a scan."""
         length = stop_gradient(abs(times[1] - times[0]))
 
@@ -190,24 +229,30 @@ class _Stepper:
         )
         arrived = _ensured(arrived, arrived | (walk.steps < self.max_steps), RuntimeError, ran_out)
         y = [_ensured(each, arrived, RuntimeError, stuck) for each in walk.y]
-        return (y, walk.slope, walk.size), y
+        return (y, walk.slope, walk.probe, walk.size), y
 
     def _attempt(self, times: tuple[Any, Any], length: Any, walk: _Walk) -> _Walk:
         """Try a step, take it if it is accurate enough, and choose the next one's size."""
         is_last = walk.size >= (1 - walk.done) * length
         reach = np.where(is_last, 1, np.minimum(walk.done + walk.size / length, 1))
-        y, slope, errors = stop_gradient(self._step(walk, times, reach))
+        y, slope, errors = stop_gradient(_step(self.field.slope_at, walk, times, reach))
         before = stop_gradient(walk.y)
         scales = [
             atol + rtol * np.maximum(abs(old), abs(new))
             for rtol, atol, old, new in zip(self.rtol, self.atol, before, y, strict=True)
         ]
         error = _worst(errors, scales)
+        taken = (reach - walk.done) * length
+
+        probe = walk.probe
+        if probe:
+            probe, probe_error = stop_gradient(self._probed(walk, times, reach))
+            most = (SAFETY * taken / (SHORTEST_FOR_PROBE * self.span)) ** 5
+            error = np.maximum(error, np.fmin(probe_error, most))
         is_good = error <= 1
 
-        taken = (reach - walk.done) * length
         size = taken * np.fmin(np.fmax(SAFETY * error**-0.2, MOST_SHRINKING), MOST_GROWTH)
-        # A state at rest allows any step, but its derivatives may not be at rest.
+        # A state at rest allows any step, but something may yet set it moving.
         rests = _worst(list(map(np.subtract, y, before)), scales) < 1
         size = np.where(rests, np.minimum(size, np.maximum(taken, RESTING_STEP * self.span)), size)
         size = np.where(is_good & is_last, np.maximum(size, walk.size), size)  # it was cut short
@@ -218,26 +263,44 @@ class _Stepper:
         done = np.where(is_good, reach, walk.done)
         pairs = zip([*y, *slope], [*walk.y, *walk.slope], strict=True)
         values = stop_gradient([np.where(is_good, new, old) for new, old in pairs])
-        y, slope, _ = self._step(walk, times, done)
+        y, slope, _ = _step(self.field.slope_at, walk, times, done)
         both = [_with_derivative_of(a, b) for a, b in zip(values, [*y, *slope], strict=True)]
         size = np.minimum(size, self.longest)
-        return _Walk(both[: len(y)], both[len(y) :], size, done, walk.steps + 1)
+        probe = [np.where(is_good, *pair) for pair in zip(probe, walk.probe, strict=True)]
+        return _Walk(both[: len(y)], both[len(y) :], probe, size, done, walk.steps + 1)
 
-    def _step(self, walk: _Walk, times: tuple[Any, Any], reach: Any) -> tuple[Leaves, ...]:
-        """Return the state at a later fraction of the way, its slope, and its estimated error."""
-        start, end = times
-        h = wrap(((reach - walk.done) * (end - start)).node, weak=True)
-        slopes = [walk.slope]
+    def _probed(self, walk: _Walk, times: tuple[Any, Any], reach: Any) -> tuple[Leaves, Any]:
+        """Return the probe after a step, and its error in units of the tolerance."""
+        # Holding `y` still keeps the kinks of `f` out of the step, where they would be jumps.
+        change_at = functools.partial(self.field.change_at, walk.y)
+        slope = change_at(walk.probe, (1 - walk.done) * times[0] + walk.done * times[1])
+        new, _, errors = _step(change_at, walk._replace(y=walk.probe, slope=slope), times, reach)
+        probe, scales = [], []
+        for rtol, atol, a, b in zip(self.rtol, self.atol, walk.probe, new, strict=True):
+            size, limits = np.maximum(abs(a), abs(b)), np.finfo(a.dtype)
+            largest = np.max(size, initial=0)
+            scales.append(atol + rtol * size + 4 * limits.eps * largest)
+            probe.append(b / np.maximum(1, largest / np.sqrt(limits.max)))  # it must not overflow
+        return probe, _worst(errors, scales)
 
-        def advance(weights: Sequence[float]) -> Leaves:
-            terms = [[w * k for k in each] for w, each in zip(weights, slopes, strict=True) if w]
-            return [h * functools.reduce(operator.add, each) for each in zip(*terms, strict=True)]
 
-        for place, weights in _STAGES:
-            y = list(map(operator.add, walk.y, advance(weights)))
-            done = reach if place == 1 else walk.done + place * (reach - walk.done)
-            slopes.append(self.slope_at(y, (1 - done) * start + done * end))  # exact at both ends
-        return y, slopes[-1], advance(_ERROR)
+def _step(
+    slope_at: Callable[[Leaves, Any], Leaves], walk: _Walk, times: tuple[Any, Any], reach: Any
+) -> tuple[Leaves, ...]:
+    """Return the state at a later fraction of the way, its slope, and its estimated error."""
+    start, end = times
+    h = wrap(((reach - walk.done) * (end - start)).node, weak=True)
+    slopes = [walk.slope]
+
+    def advance(weights: Sequence[float]) -> Leaves:
+        terms = [[w * k for k in each] for w, each in zip(weights, slopes, strict=True) if w]
+        return [h * functools.reduce(operator.add, each) for each in zip(*terms, strict=True)]
+
+    for place, weights in _STAGES:
+        y = list(map(operator.add, walk.y, advance(weights)))
+        done = reach if place == 1 else walk.done + place * (reach - walk.done)
+        slopes.append(slope_at(y, (1 - done) * start + done * end))  # exact at both ends
+    return y, slopes[-1], advance(_ERROR)
 
 
 @custom_vjp

@@ -107,9 +107,42 @@ def test_a_models_parameters():
     np.testing.assert_allclose(ccvnn.grad(total)({key: weight})[key], expected, rtol=1e-6)
 
 
-def test_derivatives_of_a_state_at_rest():
-    found = ccvnn.grad(lambda y0: ccvnn.odeint(decay, y0, [0, 10], 1.0)[-1])(0.0)
-    assert found == pytest.approx(np.exp(-10), 1e-6)
+def test_derivatives_by_what_the_state_does_not_excite():
+    def final(start, drive):  # a clock, and a spring that is all but at rest
+        def f(y, t):
+            return [1, y[2], 400 * (1 - y[1]) + 1e5 * drive * np.cos(300 * t)]
+
+        return ccvnn.odeint(f, [0, start, 0], [0, 10])[-1, 1]
+
+    expected = np.cos(200), 1e5 * (np.cos(200) - np.cos(3000)) / (300**2 - 400)
+    assert ccvnn.grad(final, (0, 1))(1 + 1e-9, 0.0) == pytest.approx(expected, 1e-4)
+
+
+def test_derivatives_where_stability_limits_the_steps():
+    def van_der_pol(y, t, damping):
+        return [y[1], damping * (1 - y[0] ** 2) * y[1] - y[0]]
+
+    up, down = (reference(van_der_pol, [2, 0], [0, 20], [50 + h])[-1, 0] for h in (0.01, -0.01))
+    found = ccvnn.grad(lambda k: ccvnn.odeint(van_der_pol, [2, 0], [0, 20], k)[-1, 0])(50.0)
+    assert found == pytest.approx((up - down) / 0.02, 1e-5)
+
+
+def test_only_the_derivatives_of_a_stiff_equation_at_rest_run_out_of_steps():
+    def final(y0):
+        return ccvnn.odeint(decay, y0, [0, 1], 1e9, max_steps=1000)[-1]
+
+    assert final(0.0) == 0
+    with pytest.raises(RuntimeError, match="may be stiff"):
+        ccvnn.grad(final)(0.0)
+
+
+def test_a_field_need_not_have_every_derivative():
+    def final(y0, k):
+        scaled = ccvnn.custom_vjp(lambda y: k * y)
+        scaled.defvjp(lambda y: (k * y, None), lambda _, g: (k * g,))
+        return ccvnn.odeint(lambda y, t: scaled(y), y0, [0, 1])[-1]
+
+    assert ccvnn.grad(final)(0.0, 200.0) == pytest.approx(np.exp(200), 1e-5)
 
 
 def test_a_rejected_step_leaves_no_nan():
