@@ -16,7 +16,7 @@ from tests.traceable import page
 
 # The compiler makes copies, a symbolic length is a size, and last_order only guards custom rules.
 # Adding up over MPI ranks has tests of its own.
-WITHOUT_A_SPELLING = {"copy", "size", "last_order", "total_over_ranks"}
+WITHOUT_A_SPELLING = {"copy", "put_add", "size", "last_order", "total_over_ranks"}
 
 
 class Noting(dict):

@@ -12,7 +12,7 @@ from ccvnn.compiler.program import Array, Buffer, Program, Space
 from ccvnn.compiler.schedule import Schedule
 from ccvnn.compiler.tasks import nbytes
 from ccvnn.graph import Node, Shape, Spec
-from ccvnn.primitives import CORE, Axes
+from ccvnn.primitives import CORE, Axes, Strides
 
 
 class Storage:
@@ -96,6 +96,17 @@ def viewed(array: Array, view: Node, shape: Shape) -> Array | None:
         return None
     strides, offset = address
     return array._replace(shape=shape, strides=strides, offset=array.offset + offset)
+
+
+def is_same(a: Array, b: Array) -> bool:
+    """Say whether two arrays of one shape are the same elements."""
+    is_placed_alike = (a.buffer, a.offset, a.step) == (b.buffer, b.offset, b.step)
+    return is_placed_alike and lie_alike(a.shape, a.strides, b.strides)
+
+
+def lie_alike(shape: Shape, a: Strides, b: Strides) -> bool:
+    """Say whether two sets of strides agree on every axis that has more than one element."""
+    return all(n == 1 or i == j for n, i, j in zip(shape, a, b, strict=True))
 
 
 def flat(array: Array) -> Array:

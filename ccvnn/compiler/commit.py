@@ -4,12 +4,14 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from ccvnn.compiler.arrays import is_same
 from ccvnn.compiler.program import (
     Array,
     Buffer,
     Instruction,
     Program,
     Region,
+    Repeat,
     Step,
     arrays_of,
     cycles_of,
@@ -61,7 +63,8 @@ def write_in_place(program: Program, pairs: Pairs) -> Pairs:
 def overwrite(steps: Sequence[Step], pairs: Pairs, safe: tuple[int, int] = (0, 0)) -> Pairs:
     """Move each new value into its old one's buffer, if it is written after that one's last use.
 
-    Returns the pairs for which that is not so.
+    One that starts as a copy of the old value, and is then changed, does without the copy.
+    Returns the pairs that could not move.
     """
     uses: dict[Buffer, list[Use]] = defaultdict(list)
     for i, step in enumerate(steps if pairs else ()):
@@ -73,18 +76,32 @@ def overwrite(steps: Sequence[Step], pairs: Pairs, safe: tuple[int, int] = (0, 0
             for array in (x for each in walk([step]) for x in arrays_of(each)):
                 uses[array.buffer].append(Use(i, -1, 0, array))
 
-    left = []
+    left, needless = [], []
     for old, new in pairs:
         writes = [use for use in uses[new.buffer] if use.position == 0]
-        if len(writes) == 1 and writes[0].instruction >= 0 and writes[0][:2] >= safe:
-            region = steps[writes[0].step]
+        if writes and writes[0].instruction >= 0 and writes[0][:2] >= safe:
+            first, region = writes[0], steps[writes[0].step]
             assert isinstance(region, Region)
-            reads = uses[old.buffer]
-            if old.strides == new.strides and all(_is_done(x, writes[0], region) for x in reads):
+            is_update = _copies(region.instructions[first.instruction], old.buffer)
+            reads = [x for x in uses[old.buffer] if not (is_update and x[:2] == first[:2])]
+            is_free = old.strides == new.strides and all(_is_done(x, first, region) for x in reads)
+            if is_free and (is_update or len(writes) == 1):
                 new.buffer.space, new.buffer.place = old.buffer.space, old.buffer.place
+                needless += [(first.instruction, region)] * is_update
                 continue
         left.append((old, new))
+    for i, region in sorted(needless, key=lambda each: -each[0]):
+        del region.instructions[i]
     return left
+
+
+def _copies(item: Instruction | Repeat, source: Buffer) -> bool:
+    """Say whether an instruction copies elements of `source` to the same places in its result."""
+    assert isinstance(item, Instruction)
+    result, x = item.operands[0], item.operands[-1]
+    return (
+        item.kernel == "copy" and x.buffer is source and is_same(result._replace(buffer=source), x)
+    )
 
 
 def _is_done(read: Use, write: Use, region: Region) -> bool:

@@ -5,7 +5,7 @@ from collections.abc import Collection
 import numpy as np
 
 from ccvnn import primitives as p
-from ccvnn.compiler.arrays import Storage, viewed, with_axes
+from ccvnn.compiler.arrays import Storage, is_same, viewed, with_axes
 from ccvnn.compiler.layout import base_of, dense_strides, is_view, memory_order
 from ccvnn.compiler.memory import aligned_size
 from ccvnn.compiler.program import Array, Buffer, Instruction, Keeps, Region, Space
@@ -32,6 +32,7 @@ class Emitter:
         self.before_loop: list[Instruction] = []
         self.partials: dict[Task, Array] = {}  # totals to add up afterwards
         self.tiles: dict[Node, Array] = {}  # of the values computed or carried here
+        self.heirs: Collection[Node] = ()  # updates that may take over their table's tile
         self._storage = storage
         self._shared = shared
         self._fixed = fixed
@@ -58,7 +59,8 @@ class Emitter:
         )
 
         def append(form: str, kernel: str, row: int | None, *operands: Array) -> None:
-            if 0 not in operands[0].shape:
+            is_there = kernel == "copy" and is_same(*operands)
+            if 0 not in operands[0].shape and not is_there:
                 self.region.instructions.append(
                     Instruction(form, kernel, operands, row, keeps, node.params, node.source)
                 )
@@ -82,6 +84,9 @@ class Emitter:
         else:
             extents = self._cut_shape(task.extents, task.row)
             axes = [task.result, *[operand.axes for operand in task.operands]]
+            if node.op.updates(node):
+                append("map", "copy", None, result, inputs.pop(0))
+                del axes[1]
             operands = map(with_axes, [result, *inputs], axes, [extents] * len(axes))
             append(task.form, task.kernel, task.row, *operands)
 
@@ -100,7 +105,9 @@ class Emitter:
             return self.tiles[node]
         axis = task.result.index(task.row)
         tile = self.cut(self._storage.whole(node), axis) if node in self._shared else None
-        if tile is None or not self._suits(tile, axis):
+        if tile is None and node in self.heirs:
+            tile = self.tiles[node.inputs[0]]
+        elif tile is None or not self._suits(tile, axis):
             tile = self.slot(node, axis)
         self.tiles[node] = tile
         return tile

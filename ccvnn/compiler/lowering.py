@@ -1,10 +1,11 @@
 """Lower regions of tasks to a program: where whole arrays live, and what runs between regions."""
 
 import math
+from collections import Counter
 from collections.abc import Collection, Sequence
 
 from ccvnn import primitives as p
-from ccvnn.compiler.arrays import Storage, flat, with_axes
+from ccvnn.compiler.arrays import Storage, flat, lie_alike, with_axes
 from ccvnn.compiler.commit import overwrite, write_in_place
 from ccvnn.compiler.emit import Emitter
 from ccvnn.compiler.layout import base_of
@@ -27,6 +28,7 @@ from ccvnn.compiler.schedule import Schedule, schedule, schedule_loop
 from ccvnn.compiler.steps import Steps
 from ccvnn.compiler.tasks import Task, nbytes
 from ccvnn.compiler.tiling import plan_region
+from ccvnn.compiler.updates import owner
 from ccvnn.graph import Node
 
 LIKELY_STEPS = 16  # of a loop whose length is not known, for the cost model
@@ -72,14 +74,48 @@ class Lowering:
 
     def run(self) -> None:
         """Append the steps of all the regions."""
+        heirs = self._hand_down_tables()
         for group in self.plan.groups:
             if group.rows:
                 emitter = self.emitter(plan_region(group, self.target, self.shared))
+                emitter.heirs = heirs
                 self.emit(emitter, group.tasks)
-                self.steps.append(emitter.region)
+                self.steps.append(*[emitter.region] * bool(emitter.region.instructions))
                 self.add_up(emitter)
             else:
                 self._untiled(group)
+
+    def _hand_down_tables(self) -> set[Node]:
+        """Have each table that dies in an update, or a copy, computed where the result will be.
+
+        Returns the updates whose tables only ever exist as tiles, in the same region.
+        """
+        heirs, layouts = set(), self.plan.layouts
+        read_later = set(map(base_of, self.plan.graph.outputs))
+        for group in reversed(self.plan.groups):
+            reads = Counter(base_of(x.node) for task in group.tasks for x in task.operands)
+            for task in reversed(group.tasks):
+                node, bases = task.node, [base_of(x.node) for x in task.operands]
+                is_update = node.op is p.copy or node.op.updates(node)
+                if (
+                    is_update
+                    and node.size
+                    and bases[0] not in read_later
+                    and bases[0] not in bases[1:]
+                ):
+                    table, base = node.inputs[0], bases[0]
+                    is_own = owner(table) is base and base.inputs and not p.is_stack(base)
+                    if group.rows and base not in self.shared:
+                        heirs.update([node] * (table is base))
+                    elif (
+                        is_own
+                        and (not group.rows or reads[base] == 1)
+                        and lie_alike(node.shape, layouts[node], layouts[table])
+                    ):
+                        home = self.storage.whole(node)
+                        self.storage.put(base, home.buffer, home.offset)
+                read_later.update(bases)
+        return heirs
 
     def emitter(self, region: Region) -> Emitter:
         """Return what fills a region with instructions."""

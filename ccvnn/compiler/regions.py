@@ -10,6 +10,7 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 
 from ccvnn import primitives as p
+from ccvnn.compiler.layout import base_of
 from ccvnn.compiler.tasks import Operand, Task, upstream
 from ccvnn.graph import Node
 
@@ -29,6 +30,13 @@ def group_into_regions(tasks: list[Task]) -> list[Group]:
         task: [(x.producer, _shared_rows(task, x)) for x in task.operands if x.producer]
         for task in tasks
     }
+    readers: dict[Node, list[Task]] = defaultdict(list)
+    for task in tasks:
+        if task.row is None and task.node.op.updates(task.node):  # let it be the last to read
+            earlier = readers.pop(base_of(task.node.inputs[0]), [])
+            edges[task] += [(other, 0 if other.row is None else None) for other in earlier]
+        for x in task.operands:
+            readers[base_of(x.node)].append(task)
     level = _levels(edges)
 
     leader = {task: task for task in tasks}

@@ -11,6 +11,7 @@ from ccvnn.compiler.program import Target
 from ccvnn.compiler.regions import Group, as_one_region, group_into_regions
 from ccvnn.compiler.rows import choose_rows, each_axis
 from ccvnn.compiler.tasks import Task, make_tasks
+from ccvnn.compiler.updates import favour_updates
 from ccvnn.graph import Graph, Node, current_source, postorder
 from ccvnn.primitives import Strides
 
@@ -30,7 +31,7 @@ def schedule(
     graph: Graph, strides: Sequence[Strides], target: Target, *, is_nested: bool = False
 ) -> Schedule:
     """Schedule a graph. A nested one writes its outputs in C order."""
-    graph, layouts = lay_out(graph, strides, dense_outputs=is_nested)
+    graph, layouts = lay_out(favour_updates(graph), strides, dense_outputs=is_nested)
     tasks = make_tasks(graph, layouts, target)
     choose_rows(tasks, layouts, target.threads)
     return Schedule(graph, layouts, fuse(group_into_regions(tasks), graph))
@@ -74,7 +75,7 @@ def schedule_loop(node: Node, strides: Sequence[Strides], target: Target) -> Sch
 def _with_own_outputs(node: Node) -> Graph:
     """Return a loop's body such that no view is carried, and each sum has a node that can add to
     it and that nothing reads."""
-    body = node.params[0]
+    body = favour_updates(node.params[0])
     carried, stepped, sums = node.op.results_of(node, body.outputs)
     readers = Counter(
         [*body.outputs, *(x for each in postorder(body.outputs) for x in each.inputs)]

@@ -85,6 +85,9 @@ def _task(node: Node, producers: dict[Node, Task], layouts: Layouts, target: Tar
     itemsize = max(x.dtype.itemsize for x in (node, *node.inputs[:1]))
     cycles = op.cost * max(steps, node.size) * itemsize / target.vector_bytes
     task = Task(node, op.form, op.kernel, loops.extents, loops.result, operands, divisible, cycles)
+    source = operands[0].producer if op is p.copy else None
+    if source and source.node.op.updates(source.node) and not source.divisible:
+        divisible.clear()  # the two may come to share their memory
     if len(loops.extents) > 1 and divisible:
         x, axes = max([(node, loops.result), *[x[:2] for x in operands]], key=lambda x: x[0].size)
         for loop, n, stride in zip(axes, x.shape, layouts[x], strict=True):

@@ -73,7 +73,7 @@ def _choose(form: str, name: str, dtypes: tuple[np.dtype[Any], ...]) -> Choice:
         )
         small = _build.real_kernels["small contract"]
         return Choice(_build.real_kernels[name], *loop, short_kernel=small, lanes=lanes)
-    if name in ("gather", "ensure"):
+    if name in ("gather", "put", "ensure"):
         return Choice(_build.universal_kernels[name])
     if form == "map":
         if name in ("copy", "fill"):

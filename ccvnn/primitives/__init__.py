@@ -60,7 +60,17 @@ from ccvnn.primitives.elementwise import (
     where,
 )
 from ccvnn.primitives.host import Host, argsort, exponent, searchsorted
-from ccvnn.primitives.indexing import cumsum, flip, gather, iota, scatter_add, scatter_max
+from ccvnn.primitives.indexing import (
+    cumsum,
+    flip,
+    gather,
+    iota,
+    last_writers,
+    put,
+    put_add,
+    scatter_add,
+    scatter_max,
+)
 from ccvnn.primitives.leaves import constant, placeholder, scalar_value, size
 from ccvnn.primitives.linalg import cholesky, det, eigh, inv, slogdet, solve
 from ccvnn.primitives.linear import full

@@ -55,6 +55,9 @@ class Assemble(Linear):
     def infer(self, inputs: Sequence[Node], *params: Any) -> Spec:
         return Spec(params[0], inputs[0].dtype)
 
+    def updates(self, node: Node) -> bool:
+        return node.params[1][0] == whole(node.shape)
+
     def loops(self, node: Node) -> Loops:
         shape = node.shape
         cut = tuple(

@@ -61,6 +61,10 @@ class Primitive(Op):
         """Return the value that the result must hold before the kernel runs, if any."""
         return None
 
+    def updates(self, node: Node) -> bool:
+        """Say whether the result starts as a copy of the first input, and is then changed."""
+        return False
+
     def push(self, node: Node, tangents: Sequence[Node | None]) -> Node | None:
         """Return the result's tangent. None stands for zero, and some tangent is not None."""
         raise NotImplementedError

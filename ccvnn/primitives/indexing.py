@@ -6,20 +6,22 @@ from typing import Any
 import numpy as np
 
 from ccvnn.graph import Node, Shape, Spec
-from ccvnn.primitives.arithmetic import add, maximum
+from ccvnn.primitives.arithmetic import add, equal, maximum
 from ccvnn.primitives.base import CORE, Axes, Cotangent, Loops, aligned, broadcast_shapes
-from ccvnn.primitives.elementwise import Elementwise, settle
-from ccvnn.primitives.leaves import constant
+from ccvnn.primitives.elementwise import Elementwise, settle, where
+from ccvnn.primitives.leaves import constant, size
 from ccvnn.primitives.linear import Linear, full
+from ccvnn.primitives.reductions import reduce_max
+from ccvnn.primitives.spans import is_concrete
 from ccvnn.primitives.views import Span, along, broadcast, crop, reshape, with_batch
 
 
-def _put(items: tuple[Any, ...], axis: int, item: Any) -> tuple[Any, ...]:
+def _with(items: tuple[Any, ...], axis: int, item: Any) -> tuple[Any, ...]:
     return (*items[:axis], item, *items[axis + 1 :])
 
 
 def _indexed(shape: Shape, extents: Shape, axis: int) -> Axes:
-    return _put(aligned(shape, extents), axis, CORE)
+    return _with(aligned(shape, extents), axis, CORE)
 
 
 def _lead(inputs: Sequence[Node], batched: Sequence[bool]) -> list[Node]:
@@ -41,7 +43,7 @@ class Gather(Linear):
 
     def infer(self, inputs: Sequence[Node], *params: Any) -> Spec:
         (table, indices), (axis,) = inputs, params
-        return Spec(broadcast_shapes(_put(table.shape, axis, 1), indices.shape), table.dtype)
+        return Spec(broadcast_shapes(_with(table.shape, axis, 1), indices.shape), table.dtype)
 
     def loops(self, node: Node) -> Loops:
         (table, indices), (axis,) = node.inputs, node.params
@@ -96,6 +98,94 @@ class Scatter(Linear):
         return self(values, indices, node.params[0] + 1, (values.shape[0], *node.shape))
 
 
+class Update(Linear):
+    """A table with values scattered into it, in order. Its inputs are those two and the indices."""
+
+    form = "scatter"
+
+    def __init__(self, name: str, kernel: str) -> None:
+        super().__init__(name)
+        self._kernel = kernel
+
+    @property
+    def kernel(self) -> str:
+        return self._kernel
+
+    def __call__(self, table: Node, values: Node, indices: Node, axis: int) -> Node:
+        return table if values.size == 0 else self.node([table, values, indices], axis)
+
+    def infer(self, inputs: Sequence[Node], *params: Any) -> Spec:
+        return inputs[0].spec
+
+    def updates(self, node: Node) -> bool:
+        return True
+
+    def loops(self, node: Node) -> Loops:
+        (_, values, indices), each = node.inputs, tuple(range(node.ndim))
+        axes = (None,) * node.ndim, each, aligned(indices.shape, values.shape)
+        return Loops(values.shape, _indexed(node.shape, values.shape, node.params[0]), axes, each)
+
+
+class Put(Update):
+    """``put_along_axis`` on a copy of the table. Where an index repeats, the last write wins.
+
+    The values have the table's shape on the other axes, and the indices broadcast to the values.
+    """
+
+    def pull(self, node: Node, cotangent: Cotangent, i: int) -> Cotangent | None:
+        (_, values, indices), (axis,) = node.inputs, node.params
+        value, mask = settle(cotangent), broadcast(cotangent.mask or constant(True), node.shape)
+        if i == 0:
+            value, mask = (self(x, full(values.shape, 0, x), indices, axis) for x in (value, mask))
+            return Cotangent(value, mask, zeroed=True)
+        taken = gather(value, indices, axis), cotangent.mask and gather(mask, indices, axis)
+        is_last = _is_last(indices, axis, node.shape[axis])
+        if is_last is None:
+            return Cotangent(*taken, zeroed=True)
+        return Cotangent(taken[0], taken[1] & is_last if taken[1] else is_last)
+
+    def batch(self, node: Node, inputs: Sequence[Node], batched: Sequence[bool]) -> Node:
+        table, values, _ = with_batch(inputs, batched)
+        return self(table, values, _lead(inputs, batched)[2], node.params[0] + 1)
+
+
+def _turns(indices: Node, axis: int) -> Node:
+    count = indices.shape[axis]
+    return reshape(iota(count), _with((1,) * indices.ndim, axis, count))
+
+
+def last_writers(indices: Node, axis: int, length: int) -> Node:
+    """Return, for each place along an axis, the number of the last index that names it, or -1."""
+    turns = broadcast(_turns(indices, axis), indices.shape)
+    return scatter_max(turns, indices, axis, _with(indices.shape, axis, length))
+
+
+def _is_last(indices: Node, axis: int, length: int) -> Node | None:
+    """Return which indices no later one repeats, or None if that is known of them all."""
+    count, is_fixed = indices.shape[axis], is_concrete((*indices.shape, length))
+    if count == 1:
+        return None
+    if is_fixed and indices.op is constant:
+        ordered = np.sort(constant.value(indices) % max(1, length), axis)
+        if np.diff(ordered, axis=axis).all():
+            return None
+    turns = _turns(indices, axis)
+    if not is_fixed or count**2 > length:
+        return equal(gather(last_writers(indices, axis, length), indices, axis), turns)
+    # A few indices are compared with each other, so that the table's length costs nothing.
+    places = where(indices < 0, indices + size(length, np.int64), indices)
+    down, across = (
+        (*indices.shape[:axis], *pair, *indices.shape[axis + 1 :])
+        for pair in ((count, 1), (1, count))
+    )
+    rivals = where(
+        equal(reshape(places, down), reshape(places, across)),
+        reshape(turns, (count, *turns.shape[axis + 1 :])),
+        -1,
+    )
+    return equal(reduce_max(rivals, [axis + 1]), turns)
+
+
 class Cumsum(Linear):
     """Running totals along an axis, added in order."""
 
@@ -110,7 +200,7 @@ class Cumsum(Linear):
         return inputs[0].spec
 
     def loops(self, node: Node) -> Loops:
-        extents = _put(node.shape, node.params[0], 1)
+        extents = _with(node.shape, node.params[0], 1)
         axes = _indexed(node.shape, extents, node.params[0])
         return Loops(extents, axes, (axes,))
 
@@ -130,6 +220,8 @@ gather = Gather("gather")
 scatter_add = Scatter("scatter_add", add, 0)
 # For integers: finds the last of several writes to one place, and leaves -1 where there is none.
 scatter_max = Scatter("scatter_max", maximum, -1)
+put = Put("put", "put")
+put_add = Update("put_add", "add")  # only the compiler makes it, after any transform
 cumsum = Cumsum("cumsum")
 
 

@@ -112,6 +112,14 @@ CASES = [
     case("take_along_axis", lambda x, i: np.take_along_axis(x * x, i, 1), real(3, 4), INDICES),
     case("assign a slice", lambda x, y: assigned(x * x, np.s_[1:, ::2], y), real(3, 4), real(2)),
     case("assign at indices", lambda x, i, y: assigned(x, i, y * y), real(5), INDICES, real(3, 2)),
+    case(
+        "assign at an index",
+        lambda x, i, y: assigned(x * x, i[0, 0], y),
+        real(5, 2),
+        INDICES,
+        real(2),
+    ),
+    case("assign to itself", lambda x, i: assigned(x, i, x[i[::-1]] ** 2), real(5), INDICES),
     case("assign under a mask", lambda x, y: assigned(x * x, x > 0, y), real(3, 4), real()),
     case("add.at", lambda x, i, y: added_at(x, i, y * y), real(5, 2), INDICES, real(3, 2, 2)),
 ]

@@ -45,6 +45,7 @@ universal_kernels = {
     "ensure": <size_t>ensure_kernel,
     "fill": <size_t>fill_kernel,
     "gather": <size_t>gather_kernel,
+    "put": <size_t>gather_kernel,
     "staged": <size_t>staged_kernel,
     "where": <size_t>narrow_where_kernel,
 }

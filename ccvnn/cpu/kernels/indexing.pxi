@@ -107,10 +107,12 @@ cdef inline void copy_row(char* out, const char* x, Py_ssize_t nbytes) noexcept 
 
 
 cdef inline Py_ssize_t gather(const Block* b, word** data) noexcept nogil:
+    """Copy from indexed places, or to them if the result is what has the core axis."""
     cdef Py_ssize_t _, j, n = b.extent[1], length = b.core_extent, spacing = b.core_stride[1]
     cdef Py_ssize_t out_step = b.stride[0][1], step = b.stride[1][1], index_step = b.stride[2][1]
     cdef Py_ssize_t out_pitch = b.stride[0][0], pitch = b.stride[1][0], index_pitch = b.stride[2][0]
     cdef bint whole_rows = not index_step and out_step == step == sizeof(word) and n > 1
+    cdef Py_ssize_t out_spacing = b.core_stride[0]
     cdef int64_t index
     cdef char* out = <char*>data[0]
     cdef char* table = <char*>data[1]
@@ -119,12 +121,13 @@ cdef inline Py_ssize_t gather(const Block* b, word** data) noexcept nogil:
         if whole_rows:
             if not read_index(&index, indices, length):
                 return index
-            copy_row(out, table + index * spacing, n * sizeof(word))
+            copy_row(out + index * out_spacing, table + index * spacing, n * sizeof(word))
         else:
             for j in range(n):
                 if not read_index(&index, indices + j * index_step, length):
                     return index
-                (<word*>(out + j * out_step))[0] = (<word*>(table + j * step + index * spacing))[0]
+                (<word*>(out + j * out_step + index * out_spacing))[0] = (
+                    <word*>(table + j * step + index * spacing))[0]
         out, table, indices = out + out_pitch, table + pitch, indices + index_pitch
     return 0
 

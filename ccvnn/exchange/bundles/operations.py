@@ -305,6 +305,22 @@ def _scatter(op: Any, values: Node, indices: Node, axis: int, shape: Shape) -> N
     return op(values, indices, axis, shape)
 
 
+@operation("put", 3, axis=fields.integer)
+def _put(table: Node, values: Node, indices: Node, axis: int) -> Node:
+    takes(
+        indices.dtype == np.int64
+        and values.dtype == table.dtype
+        and axis < table.ndim == values.ndim == indices.ndim
+        and indices.shape[axis] == values.shape[axis]
+        and all(n in (1, m) for n, m in zip(indices.shape, values.shape, strict=True))
+        and all(n == values.shape[i] for i, n in enumerate(table.shape) if i != axis),
+        table,
+        values,
+        indices,
+    )
+    return p.put(table, values, indices, axis)
+
+
 # Calls to NumPy
 
 _SORTS = None, "stable", "quicksort", "mergesort", "heapsort"

@@ -11,6 +11,7 @@ from numpy.lib.array_utils import normalize_axis_index
 from ccvnn import primitives as p
 from ccvnn.graph import Dim, Node, Shape
 from ccvnn.graph.dim import count_steps, larger, smaller
+from ccvnn.primitives.spans import is_concrete
 from ccvnn.trace.functions.arguments import (
     at,
     deliver,
@@ -150,17 +151,31 @@ def _table(selection: Selection, view: Node) -> _Table:
     except ValueError as error:
         raise IndexError(f"shape mismatch among the indices: {error}") from None
     lengths = [view.shape[axis] for axis in axes]
-    flat = indices[0] if len(axes) == 1 and lengths[0] != 0 else p.constant(0)
-    if flat is not indices[0]:
-        for index, n in zip(indices, lengths, strict=True):
-            flat = flat * p.size(n, np.int64) + _wrapped(index, n)
     others = [axis for axis in range(view.ndim) if axis not in axes]
     order = others[:position] + axes + others[position:]
     before = [view.shape[axis] for axis in others[:position]]
     after = [view.shape[axis] for axis in others[position:]]
     table = p.reshape(p.transpose(view, order), [*before, math.prod(lengths), *after])
-    flat = p.reshape(flat, [*[1] * len(before), flat.size, *[1] * len(after)])
+    flat = _merged(indices, lengths, (*[1] * len(before), math.prod(picked), *[1] * len(after)))
     return _Table(table, flat, position, order, (*before, *picked, *after))
+
+
+def _merged(indices: list[Node], lengths: list[int], shape: Shape) -> Node:
+    """Return, in the given shape, the indices into the one axis that several are merged into."""
+    if is_concrete(tuple(lengths)) and all(x.op is p.constant for x in indices):
+        known = [p.constant.value(x) for x in indices]
+        if all(lengths) and all(
+            ((-n <= i) & (i < n)).all() for i, n in zip(known, lengths, strict=True)
+        ):
+            return p.constant(
+                np.reshape(np.ravel_multi_index(known, lengths, "wrap"), shape), np.int64
+            )
+    if len(indices) == 1 and lengths[0] != 0:
+        return p.reshape(indices[0], shape)
+    flat = p.constant(0)
+    for index, n in zip(indices, lengths, strict=True):
+        flat = flat * p.size(n, np.int64) + _wrapped(index, n)
+    return p.reshape(flat, shape)
 
 
 def _wrapped(index: Node, n: int) -> Node:
@@ -210,16 +225,10 @@ def _unmerged(table: _Table, contents: Node, shape: Shape) -> Node:
 
 
 def _assigned(selection: Selection, view: Node, value: Any) -> Node:
-    # Where an index repeats the last write wins, so find the writer of each place and gather.
     table = old, indices, axis, _, shape = _table(selection, view)
     value = wrap(value) if isinstance(value, Node) else value
     values = p.reshape(_values(value, shape, view.dtype), _spread(table))
-    if indices.size == 0:
-        return view
-    places = tuple(n if i == axis else 1 for i, n in enumerate(old.shape))
-    writes = p.reshape(p.iota(indices.size), indices.shape)
-    writer = p.scatter_max(writes, indices, axis, places)
-    return _unmerged(table, p.where(writer < 0, old, p.gather(values, writer, axis)), view.shape)
+    return _unmerged(table, p.put(old, values, indices, axis), view.shape)
 
 
 def _spread(table: _Table) -> Shape:
@@ -281,7 +290,7 @@ def add_at(a: Any, indices: Any, b: Any) -> None:
     values = p.reshape(_values(b, table.shape, a.dtype), _spread(table))
 
     def added(old: Node, values: Node) -> Node:
-        return p.add(old, p.scatter_add(values, table.indices, table.axis, old.shape))
+        return old + p.scatter_add(values, table.indices, table.axis, old.shape)
 
     view.assign(_unmerged(table, in_single_precision(added, table.table, values), view.shape))
 

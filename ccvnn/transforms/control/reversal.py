@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from ccvnn import primitives as p
 from ccvnn.graph import Node, Spec, next_serial, postorder
 from ccvnn.primitives import Cotangent, OpenLoop, Parts
+from ccvnn.primitives.spans import is_concrete
 from ccvnn.transforms.autodiff import Masked, Section, spelled_out
 
 # Makes an input's cotangent of the backward loop's results.
@@ -120,7 +121,7 @@ def _residuals(forward: OpenLoop, outputs: Sequence[Node], turn: int) -> list[No
 
     wanted = {*outputs, *(x for node in postorder(outputs, turn) for x in node.inputs)}
     for node in reversed(nodes):
-        if node in wanted and _is_free(node):
+        if node in wanted and _is_free(node) and not _is_sliver(node):
             wanted.update(node.inputs)
     kept, at_hand = [], set()
     for node in filter(changing.__contains__, nodes):
@@ -136,3 +137,9 @@ def _residuals(forward: OpenLoop, outputs: Sequence[Node], turn: int) -> list[No
 def _is_free(node: Node) -> bool:
     """Say whether a node is never kept: it costs nothing, or is not an array."""
     return node.op.form == "view" or node.op is p.alias or node.dtype.kind == "V"
+
+
+def _is_sliver(node: Node) -> bool:
+    """Say whether a node crops so little of an array that it is better kept than the array."""
+    whole = node.inputs[0] if node.op is p.crop else node
+    return is_concrete(whole.shape) and 8 * node.size < whole.size

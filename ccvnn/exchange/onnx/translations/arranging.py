@@ -125,6 +125,16 @@ def scatter(w: Writer, node: Node) -> Any:
     return reduce(w.stand_in(name, table.shape, node.dtype), shared, keepdims=True)
 
 
+@translates("put")
+def put(w: Writer, node: Node) -> Any:
+    (table, values, indices), (axis,) = node.inputs, node.params
+    if indices.shape[axis] == 1:
+        return w("ScatterElements", table, p.broadcast(indices, values.shape), values, axis=axis)
+    # ONNX does not say which of two writes to one place wins.
+    writers = p.last_writers(indices, axis, node.shape[axis])
+    return p.where(writers < 0, table, p.gather(values, writers, axis))
+
+
 @translates("argsort")
 def argsort(w: Writer, node: Node) -> Any:
     (x,) = node.inputs
