@@ -161,6 +161,16 @@ def test_logaddexp_loses_no_more_than_its_last_sum(dtype):
 
 
 @both_precisions
+def test_large_angles_between_other_steps(dtype):
+    def f(x, w):
+        return np.sin(x @ w) @ w, np.cos(x * 2) + 1
+
+    x = np.random.default_rng(0).uniform(-1e9, 1e9, (300, 64)).astype(dtype)
+    w = np.eye(64, dtype=dtype)
+    np.testing.assert_allclose(ccvnn.jit(f)(x, w), f(x, w), atol=1e-6)
+
+
+@both_precisions
 def test_landmarks_are_exact(dtype):
     zero, large = np.zeros(1, dtype), np.full(1, 30, dtype)
     for f, x, y in [

@@ -145,6 +145,11 @@ cdef inline vector absolute(vector x) noexcept nogil:
     return bits_and(x, inverse(full(x, -0.0)))
 
 
+cdef inline vector upper_half(vector x) noexcept nogil:
+    """Keep half of the digits, so that the product of two such numbers is exact."""
+    return bits_and(x, pattern(x, 0xFFFFF000U, 0xFFFFFFFFF8000000ULL))
+
+
 cdef inline vector at_most(vector x, vector limit) noexcept nogil:
     """Return the minimum, or `x` if either is NaN."""
     return AT_MOST_OF(x, limit)

@@ -96,6 +96,7 @@ cdef inline vector tanh(vector x) noexcept nogil:
         c = z * polynomial(
             z, 0.33333333333333204, -0.022222222221609658, 0.0021164020224775657,
             -0.00021163392932974876, 2.1186952987864935e-05)
+    guess = guess if HAS_FMA else upper_half(guess)
     cdef vector below = as_exponent(t) - 1, above = as_exponent(t) + 1
     cdef vector even = below - guess * above, odd = above - guess * below
     cdef vector distance = (even * c + (odd * r + even)) / (above * c + (below * r + above))

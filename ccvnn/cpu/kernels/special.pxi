@@ -68,8 +68,7 @@ cdef inline vector residual(vector a, vector b, vector c) noexcept nogil:
     """Return a * b + c, which nearly cancel, without the error of a rounded product."""
     if HAS_FMA:
         return fused(a, b, c)
-    cdef vector half = pattern(a, 0xFFFFF000U, 0xFFFFFFFFF8000000ULL)
-    cdef vector a_head = bits_and(a, half), b_head = bits_and(b, half)
+    cdef vector a_head = upper_half(a), b_head = upper_half(b)
     return (a_head * b_head + c) + (a_head * (b - b_head) + (a - a_head) * b)
 
 
@@ -77,31 +76,32 @@ cdef inline vector gaussian_tail(vector x, vector x_low, vector a, vector b,
                                  int octave) noexcept nogil:
     """Return 2**octave P(|Z| > x + x_low) for a standard normal Z, given a b = -x**2 / 2.
 
-    That is exp(a b) (1 + p) / (1 + x), where p is small, and is smooth in w = x / (x + constant).
+    That is exp(a b) (1 + p) / (1 + 1.25 x), where p is small, and smooth in x / (x + constant).
     """
     cdef vector w = x / (x + either(x, 3.5, 5)), t = w - full(x, 0.5), p
     if vector is floats:
         p = w * polynomial(
-            t, -0.08578727, -0.6101262, 1.2328516, -1.2481573, 0.5594162, 0.20884332, -0.34135813,
-            -0.027918529, 0.14761826)
+            t, 0.28642076, -1.175688, 1.8637056, -1.7123605, 0.69846296, 0.31241715, -0.43972054,
+            -0.054537807, 0.18553291)
     else:
         p = w * polynomial(
-            t, -0.1539366805998489, -0.4245448934723729, 1.3455756817601696, -2.371076087193683,
-            3.0524854245421595, -2.9642395538055095, 2.044852764751846, -0.7504411927680733,
-            -0.215415706548144, 0.4467887709940813, -0.1467364973193728, -0.14568350449844694,
-            0.1292212813907515, 0.0384675516992137, -0.08143902748406379, -0.008762598956913094,
-            0.050157456359308475, 0.0036522088655815974, -0.030274886301419373,
-            -0.0057007602265743244, 0.013304318315942325, 0.005927620292475036)
-    # The relative error of the reciprocal is made good in the exponent.
-    cdef vector reciprocal = full(x, 1) / (x + 1), k = octaves(a * b)
-    cdef vector error = residual(-reciprocal, x, 1 - reciprocal) + x_low * -reciprocal
+            t, 0.23065984427518257, -1.0899273963624296, 2.3361869137001205, -3.625208713878904,
+            4.37264835390534, -4.070137773104849, 2.710294902348349, -0.9420173062231915,
+            -0.31754298972835376, 0.5862829372426691, -0.17713686321093292, -0.19664075183882296,
+            0.16338426645010343, 0.054775009239869846, -0.10412303386931313, -0.014291704629502433,
+            0.06433508614971273, 0.0064936880332863755, -0.038834915431016866,
+            -0.008343275478286782, 0.017068757230415434, 0.008010514465798783)
+    # The errors of the divisor and of its reciprocal are made good in the exponent.
+    cdef vector slope = full(x, 1.25), divisor = slope * x + 1, reciprocal = full(x, 1) / divisor
+    cdef vector excess = residual(slope, x, 1 - divisor) + slope * x_low, k = octaves(a * b)
+    cdef vector error = residual(-reciprocal, divisor, full(x, 1)) - reciprocal * excess
     cdef vector e = expm1_near_zero(residual(a, b, -k * ln2_high(x)) + (error - k * ln2_low(x)))
     return times_two_to(reciprocal + reciprocal * (p + (e + p * e)), k + full(x, octave))
 
 
 cdef inline vector erf(vector x) noexcept nogil:
     cdef vector a = at_most(absolute(x), full(x, 6))
-    cdef vector far = 1 - gaussian_tail(a * full(x, libm.M_SQRT2), full(x, 0), a, -a, 0)
+    cdef vector far = 1 - gaussian_tail(a * full(x, libm.M_SQRT2), full(x, -0.0), a, -a, 0)
     return if_less(a, full(x, 1), erf_near_zero(x), times_sign(far, x))
 
 
@@ -115,5 +115,5 @@ cdef inline vector erfc(vector x) noexcept nogil:
 
 cdef inline vector ndtr(vector x) noexcept nogil:
     cdef vector a = at_most(absolute(x), either(x, 14.5, 38.75))
-    cdef vector tail = gaussian_tail(a, full(x, 0), a, a * full(x, -0.5), -1)
+    cdef vector tail = gaussian_tail(a, full(x, -0.0), a, a * full(x, -0.5), -1)
     return if_less(x, full(x, 0), tail, 1 - tail)
