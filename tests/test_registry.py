@@ -14,9 +14,9 @@ from ccvnn.trace.registry import FUNCTIONS, METHODS, name_of
 from tests.cases import CASES
 from tests.traceable import page
 
-# The compiler makes copies, a symbolic length is a size, and last_order only guards custom rules.
+# The compiler makes copies and sorts, a free length is a size, and last_order guards custom rules.
 # Adding up over MPI ranks has tests of its own.
-WITHOUT_A_SPELLING = {"copy", "put_add", "size", "last_order", "total_over_ranks"}
+WITHOUT_A_SPELLING = {"copy", "put_add", "sort", "size", "last_order", "total_over_ranks"}
 
 
 class Noting(dict):

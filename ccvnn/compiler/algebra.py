@@ -244,6 +244,16 @@ def _is_tiny(node: Node) -> bool:
     return count >= 16 and math.prod(extents) <= count * TINY_PRODUCT
 
 
+@last_rules.rule(p.gather)
+def sort_directly(node: Node) -> Node | None:
+    """gather(x, argsort(x)) -> sort(x)"""
+    x, order = node.inputs
+    source = order.inputs[0] if order.op is p.result else order
+    if source.op is p.argsort and source.inputs[0] is x and node.params[0] == x.ndim - 1:
+        return p.sort.results([x], *source.params)[0]
+    return None
+
+
 @last_rules.rule(p.contract)
 def contract_without_matrix(node: Node) -> Node | None:
     """Integer products, tiny ones and dot products of matching rows become a product and a sum."""

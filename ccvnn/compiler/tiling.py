@@ -47,7 +47,7 @@ def plan_region(
     )
 
     # A few operands of an instruction share L1, unless it is the weights that fill the caches.
-    has_scratch = in_lanes or len(tasks) > 1
+    has_scratch = in_lanes or not _is_one_instruction(tasks, target)
     tile = (target.l1_bytes if has_scratch else target.l2_bytes) / 4 / row_bytes
     granule = PANEL_VECTORS * lanes if in_lanes else lanes if tile >= lanes else 1
     if matmuls := [task for task in tasks if task.is_matmul]:
@@ -74,6 +74,16 @@ def plan_region(
         granule = lanes
     size = min(rows, _round_up(-(-rows // tiles), granule))
     return Region(rows, size, min(parts, -(-rows // size)), in_lanes, cycles, steps > 0)
+
+
+def _is_one_instruction(tasks: list[Task], target: Target) -> bool:
+    """Say whether there is one task, or few enough of one shape to be sure of making one chain."""
+    return len(tasks) == 1 or (
+        len(tasks) <= target.chaining.operands // 2
+        and all(task.form == "map" and task.kernel in target.chaining.kernels for task in tasks)
+        and len({task.extents for task in tasks}) == 1
+        and len({task.node.dtype.char for task in tasks} - {"?"}) == 1
+    )
 
 
 def _matrix_rows(task: Task) -> int:

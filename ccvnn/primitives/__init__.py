@@ -59,7 +59,7 @@ from ccvnn.primitives.elementwise import (
     stop_gradient,
     where,
 )
-from ccvnn.primitives.host import Host, argsort, exponent, searchsorted
+from ccvnn.primitives.host import Host, argsort, exponent, searchsorted, sort
 from ccvnn.primitives.indexing import (
     cumsum,
     flip,

@@ -85,10 +85,15 @@ def _argsort(x: NDArray[Any], kind: Any) -> NDArray[Any]:
     return np.argsort(x, kind=kind)
 
 
+def _sort(x: NDArray[Any], kind: Any) -> NDArray[Any]:
+    return np.sort(x, kind=kind)
+
+
 def _exponent(x: NDArray[Any]) -> NDArray[Any]:
     return np.frexp(x)[1]
 
 
 argsort = Positions("argsort", _argsort)
+sort = Host("sort", _sort)  # only the compiler makes it, after any differentiation
 searchsorted = Searchsorted("searchsorted", _search)
 exponent = Exponent("exponent", _exponent)

@@ -20,7 +20,7 @@ from tests.exchange.fuzz import put_together, taken_apart
 pytestmark = pytest.mark.sanitized
 HERE = Path(__file__).resolve().parent
 # These are stored as inputs, as other ops, or not at all.
-NOT_BY_NAME = {"placeholder", "constant", "result", "assemble", "alias", "copy", "put_add"}
+NOT_BY_NAME = {"placeholder", "constant", "result", "assemble", "alias", "copy", "put_add", "sort"}
 REFUSED = {"total_over_ranks"}  # a bundle runs alone
 
 

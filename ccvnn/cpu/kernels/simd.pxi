@@ -29,7 +29,7 @@ cdef extern from *:
       #define REGISTERS 16
     #endif
 
-    #define WIDEST (REGISTERS == 32 ? 8 : 6)  /* with more, GCC keeps it in memory */
+    #define WIDEST 8
 
     #if defined(__FMA__) || defined(__aarch64__)
       #define HAS_FMA 1
@@ -39,6 +39,12 @@ cdef extern from *:
 
     typedef float floats __attribute__((vector_size(VECTOR_BYTES)));
     typedef double doubles __attribute__((vector_size(VECTOR_BYTES)));
+
+    /* Through memcpy, GCC would take a vector for a long integer, and keep it in memory. */
+    typedef float unaligned __attribute__((vector_size(VECTOR_BYTES), aligned(1), may_alias));
+    #define read_whole(v, p) (*(v) = (__typeof__(*(v)))*(const unaligned*)(p))
+    #define write_whole(p, v) (*(unaligned*)(p) = (floats)*(v))
+    #define clear(v) (*(v) = (__typeof__(*(v))){0})
 
     #if defined(__clang__)
       #define SHUFFLE(index, a, b, ...) __builtin_shufflevector(a, b, __VA_ARGS__)
@@ -102,6 +108,7 @@ cdef extern from *:
       #define write_flags(p, v, n) \
           _mm_mask_storeu_epi8(p, FIRST(n), _mm_maskz_set1_epi8(SET_LANES(v), 1))
     #elif defined(__AVX2__)
+      __attribute__((always_inline))
       static inline __m128i some_bytes(const char* p, int n) {
           unsigned long long word = 0;
           if (n == 8) memcpy(&word, p, 8);
@@ -109,6 +116,7 @@ cdef extern from *:
           else for (int i = 0; i < n; i++) word |= (unsigned long long)(unsigned char)p[i] << 8 * i;
           return _mm_cvtsi64_si128(word);
       }
+      __attribute__((always_inline))
       static inline void bits_to_bytes(char* p, unsigned long long bits, int n) {
           bits = ((bits * 0x0101010101010101 & 0x8040201008040201) + 0x7F7F7F7F7F7F7F7F) >> 7;
           bits &= 0x0101010101010101;
@@ -143,6 +151,9 @@ cdef extern from *:
     floats float_pairs(floats a, floats b, bint odd) nogil
     doubles double_pairs(doubles a, doubles b, bint odd) nogil
     doubles widened(floats x, bint upper) nogil  # one half of the lanes
+    void read_whole(void* v, const char* p) nogil
+    void write_whole(char* p, void* v) nogil
+    void clear(void* v) nogil
     void read_part(void* v, const char* p, Py_ssize_t nbytes) nogil
     void write_part(char* p, void* v, Py_ssize_t nbytes) nogil
     floats LESS_THAN(...) nogil
@@ -179,7 +190,7 @@ cdef inline Py_ssize_t lanes(vector* kind) noexcept nogil:
 
 cdef inline vector zeros(vector* kind) noexcept nogil:
     cdef vector v
-    memset(&v, 0, VECTOR_BYTES)
+    clear(&v)
     return v
 
 
@@ -196,7 +207,7 @@ cdef inline vector load(vector* kind, const char* p, Py_ssize_t nbytes) noexcept
     if nbytes:
         read_part(&v, p, nbytes)
     else:
-        memcpy(&v, p, VECTOR_BYTES)
+        read_whole(&v, p)
     return v
 
 
@@ -204,7 +215,7 @@ cdef inline void store(char* p, vector v, Py_ssize_t nbytes) noexcept nogil:
     if nbytes:
         write_part(p, &v, nbytes)
     else:
-        memcpy(p, &v, VECTOR_BYTES)
+        write_whole(p, &v)
 
 
 cdef inline vector is_less(vector a, vector b) noexcept nogil:

@@ -144,6 +144,12 @@ def argsort(w: Writer, node: Node) -> Any:
     return w.several("TopK", 2, keys, [x.shape[-1]], largest=0)[1:]
 
 
+@translates("sort")
+def sort(w: Writer, node: Node) -> Any:
+    (x,) = node.inputs
+    return [p.gather(x, p.argsort.results([x], *node.params)[0], x.ndim - 1)]
+
+
 @translates("searchsorted")
 def searchsorted(w: Writer, node: Node) -> Any:
     tables, values = node.inputs
