@@ -3,6 +3,7 @@
 The constants were tuned on the MLP and PINN rows of the benchmark. Costs are in cycles.
 """
 
+import itertools
 import math
 from collections.abc import Collection
 
@@ -18,6 +19,7 @@ SHARED_BYTES = 8  # passed from one core to another in a cycle
 CYCLES_PER_PART = 200_000  # spare parts this long let a fast thread help a slow one
 LONGEST_TILE = 200_000_000  # Ctrl-C is noticed between tiles
 SHORT_LOOP = 8  # the overhead of an inner loop
+THIN_WASTE = 3  # at worst, since a product of a few columns has kernels of its own
 PANEL_VECTORS = 4  # the width of the matmul's register block
 
 
@@ -125,20 +127,30 @@ def _lanes_are_faster(group: Group, crossing: set[Node], lanes: int, share: int)
             if task.row in task.result and all(task.row in x.axes for x in task.operands[:2]):
                 return False  # a matrix for each row
             width = next((n for n in reversed(task.node.shape) if n > 1), 1)
-            waste = task.cycles * (_round_up(width, lanes) / width - 1)
+            waste = task.cycles * min(_round_up(width, lanes) / width - 1, THIN_WASTE)
             natural += waste + (group.rows * 4 if task.node.size == group.rows else 0)
             if task.accumulates:
                 crossed += min(
                     0.7 * task.cycles, waste + 0.1 * task.cycles + group.rows * width / 4
                 )
         else:
-            width = next(n for n in reversed(task.extents) if n > 1)
+            width = _inner_length(task)
             natural += math.prod(task.extents) / width * (SHORT_LOOP + width % 8)
     for node in crossing:
         width = node.size // group.rows
-        crossed += 0 if width == 1 else node.size * (1 if width < lanes else 0.3)
+        crossed += 0 if width == 1 else node.size * (1 if width < 1.5 * lanes else 5 / lanes)
     unused = _round_up(share, lanes) / share - 1  # lanes, in the rows that one thread takes
     return crossed + unused * sum(task.cycles for task in group.tasks) < natural
+
+
+def _inner_length(task: Task) -> int:
+    """Return the length of the innermost loops, for as far as each operand has all or none."""
+    loops = [loop for loop, n in enumerate(task.extents) if n > 1][::-1]
+    arrays = [task.result, *[x.axes for x in task.operands]]
+    merged = itertools.takewhile(
+        lambda loop: all((loop in axes) == (loops[0] in axes) for axes in arrays), loops
+    )
+    return math.prod(task.extents[loop] for loop in merged if loop != task.row or loop == loops[0])
 
 
 def _is_one_loop(task: Task) -> bool:
