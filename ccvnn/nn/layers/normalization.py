@@ -171,6 +171,14 @@ class GroupNorm(Normalization):
     def _standardize(self, x: Any) -> Any:
         axis = self.axis % x.ndim
         others = range(1, x.ndim) if self.reduce is None else self.reduce
-        axes = {i + (i >= axis) for i in (axis, *normalize_axis_tuple(tuple(others), x.ndim))}
-        cut = (*x.shape[:axis], self.groups, x.shape[axis] // self.groups, *x.shape[axis + 1 :])
-        return self._centred(x.reshape(cut), tuple(sorted(axes))).reshape(x.shape)
+        axes = tuple(i for i in normalize_axis_tuple(tuple(others), x.ndim) if i != axis)
+        width = x.shape[axis] // self.groups
+
+        def mean(x: Any) -> Any:
+            # Channel by channel first, since a group alone is too narrow for a vector.
+            means = np.mean(x, axes, keepdims=True)
+            cut = (*means.shape[:axis], self.groups, width, *means.shape[axis + 1 :])
+            return np.repeat(np.mean(means.reshape(cut), axis + 1), width, axis)
+
+        x = x - mean(x)
+        return self._over_root(x, mean(np.square(x)))

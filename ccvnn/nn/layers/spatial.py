@@ -175,6 +175,8 @@ class Upsampling(Builtin):
         if self.mode == "nearest" and scale == int(scale):
             return np.repeat(x, int(scale), axis)
         old = x.shape[axis]
+        if self.mode != "nearest" and scale == int(scale) and old:
+            return _subdivided(as_real(x), axis, int(scale))
         new = int(old * scale)
         centres = (np.arange(new) + 0.5) * old / max(new, 1)
         if self.mode == "nearest":
@@ -186,6 +188,20 @@ class Upsampling(Builtin):
         share = (positions % 1).astype(x.dtype)
         share = share.reshape(-1, *[1] * (x.ndim - axis - 1))
         return (1 - share) * below + share * above
+
+
+def _subdivided(x: Any, axis: int, count: int) -> Any:
+    """Cut each cell along an axis into `count`, and interpolate towards its two neighbours."""
+
+    def part(a: Any, start: int | None, stop: int | None) -> Any:
+        return a[(*[slice(None)] * axis, slice(start, stop))]
+
+    padded = np.concatenate([part(x, None, 1), x, part(x, -1, None)], axis)
+    before, after = part(padded, None, -2), part(padded, 2, None)
+    offsets = [(i + 0.5) / count - 0.5 for i in range(count)]
+    cells = [(1 - abs(d)) * x + abs(d) * (before if d < 0 else after) if d else x for d in offsets]
+    shape = (*x.shape[:axis], x.shape[axis] * count, *x.shape[axis + 1 :])
+    return np.stack(cells, axis + 1).reshape(shape)
 
 
 class Conv1D(Convolution):
