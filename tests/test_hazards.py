@@ -262,6 +262,14 @@ def test_any_byte_but_zero_is_true(dtype):
     assert_same(ccvnn.jit(f)(mask), f(mask.view(np.uint8) != 0))
 
 
+@pytest.mark.parametrize("test", [np.isnan, np.isinf, np.isfinite, np.signbit])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_borrowed_loop_on_short_rows(test, dtype):
+    x = np.random.default_rng(0).choice([1, -1, np.inf, np.nan], (2500, 5)).astype(dtype)
+    for rows in (x[:40, :3], x[:, :3]):
+        assert_same(ccvnn.jit(lambda x: test(x))(rows), test(rows))
+
+
 def test_comparing_with_none():
     def f(x):
         return x == None, x != None, x[0] == None, np.iterable(x[0])  # noqa: E711

@@ -10,16 +10,26 @@ cdef inline void call_binary(const Block* b, Py_ssize_t n, char* out, char* x, P
 
 
 cdef Py_ssize_t map_kernel(const Block* b, char** data, bint fresh) noexcept nogil:
+    """A loop only ever writes densely: NumPy's for isnan, negative and others err on strides."""
+    cdef doubles[STAGE_VECTORS] stage
     cdef char* pointers[MAX_OPERANDS]
     cdef Py_ssize_t[MAX_OPERANDS] steps
-    cdef int inner = b.extent[1] >= 8 or b.extent[1] >= b.extent[0], k, operand
-    cdef Py_ssize_t i, n = b.extent[inner]
+    cdef int inner = b.extent[1] >= 8 or b.extent[1] >= b.extent[0], k, last = b.operands - 1
+    cdef Py_ssize_t i, j, n, size = b.itemsize[0], step = b.stride[0][inner]
+    cdef char* out
     for i in range(b.extent[1 - inner]):
-        for k in range(b.operands):  # anew for each call, because SciPy's loops advance them
-            operand = k + 1 if k + 1 < b.operands else 0
-            pointers[k] = data[operand] + i * b.stride[operand][1 - inner]
-            steps[k] = b.stride[operand][inner]
-        b.loop(pointers, &n, steps, b.loop_data)
+        j = 0
+        while j < b.extent[inner]:
+            n = b.extent[inner] if step == size else min(b.extent[inner] - j, STAGE_ELEMENTS)
+            for k in range(last):  # anew for each call, because SciPy's loops advance them
+                steps[k] = b.stride[k + 1][inner]
+                pointers[k] = data[k + 1] + i * b.stride[k + 1][1 - inner] + j * steps[k]
+            out = data[0] + i * b.stride[0][1 - inner] + j * step
+            pointers[last], steps[last] = out if step == size else <char*>stage, size
+            b.loop(pointers, &n, steps, b.loop_data)
+            if step != size:
+                copy_matrix(size, 1, n, out, 0, step, <char*>stage, 0, size)
+            j += n
     return 0
 
 
