@@ -196,3 +196,11 @@ def test_a_result_does_not_depend_on_its_neighbours_or_its_place():
     for ours in (ops.sin, ops.exp, ops.softplus):
         mixed = ours(np.append(np.float32(1e30), x))[1:]
         np.testing.assert_array_equal(mixed, [ours(each) for each in x])
+
+
+@pytest.mark.parametrize("source", ["float32", "float64"])
+@pytest.mark.parametrize("target", ["int8", "uint8", "int16", "uint16"])
+def test_floats_wrap_into_small_integers(source, target):
+    x = np.linspace(-70_000, 70_000, 101).astype(source)
+    found = ccvnn.jit(lambda x: x.astype(target))(x)
+    np.testing.assert_array_equal(found, x.astype("int64").astype(target))

@@ -81,6 +81,8 @@ cdef void convert(const Block* b, target** data, source* kind) noexcept nogil:
                 out[i] = <target>from_half(x[i].bits)
             elif target is half:
                 out[i].bits = to_half(<double>x[i])
+            elif (source is float or source is double) and sizeof(target) < 4:
+                out[i] = <target><int32_t>x[i]  # wraps as NumPy does, where Clang would saturate
             else:
                 out[i] = <target>x[i]
 
