@@ -7,14 +7,12 @@ import numpy as np
 import pytest
 
 import ccvnn
-from ccvnn import primitives as p
+from ccvnn import nn, optim
 from ccvnn.compiler import Target, compile_graph
 from ccvnn.compiler.layout import dense_strides
 from ccvnn.compiler.program import Space
-from ccvnn.cpu import Executable
 from ccvnn.cpu.library import chaining
-from ccvnn.graph import Dim, Graph, Spec
-from ccvnn.trace import Trace, wrap
+from ccvnn.trace import Variable
 from tests.checks import assert_same
 from tests.test_random_graphs import random_program
 
@@ -152,23 +150,54 @@ def test_live_buffers_never_overlap(seed):
                 assert a.place + a.size <= b.place or b.place + b.size <= a.place
 
 
-def test_a_graph_with_a_symbolic_size_serves_any_size():
-    def loss(x, w):
-        y = np.concatenate([np.tanh(x @ w), x], axis=0).reshape(-1)
-        return np.mean(y**2) + np.max(x[:, 0]) / x.shape[0]
+def test_element_wise_work_is_one_instruction_with_no_array_inside():
+    def adam(w, m, v, g):
+        m, v = 0.9 * m + 0.1 * g, np.where(g != 0, 0.999 * v + 0.001 * g * g, v)
+        return w - m / (np.sqrt(v) + 1e-8), m, v
 
-    shapes = (Dim.named("n", 1), 3), (3, 3)
-    inputs = tuple(p.placeholder(Spec(shape, np.dtype(float))) for shape in shapes)
-    with Trace():
-        value, gradients = ccvnn.value_and_grad(loss, (0, 1))(*map(wrap, inputs))
-        graph = Graph(inputs, tuple(x.node for x in (value, *gradients)))
-        with pytest.raises(TypeError, match="size n is not known"):
-            len(wrap(inputs[0]))
-    assert "float64[2*n, 3]" in str(graph)
-    for n in (1, 5):
-        args = [np.random.default_rng(n).random(shape) for shape in [(n, 3), (3, 3)]]
-        results = Executable(compiled(graph.bind({"n": n}))).run(args)
-        assert_same(results, ccvnn.value_and_grad(loss, (0, 1))(*args))
+    program = program_of(adam, *np.ones((4, 300, 300), "f"))
+    assert sum(len(region.instructions) for region in program.regions) <= 2
+    program = program_of(lambda x, y: np.tanh(x * y + 1) * (x > 0), *np.ones((2, 300, 300), "f"))
+    ((chain,),) = [region.instructions for region in program.regions]
+    assert (len(chain.members), program.scratch_bytes, program.arena_bytes) == (6, 0, 0)
+
+
+def test_a_classifier_is_one_region_though_its_gradients_are_checked():
+    x, y = np.ones((200, 64), "f"), np.arange(200) % 10
+    model = nn.Sequential([nn.Dense(100), nn.ReLU(), nn.Dense(10)]).build(x)
+    trainer = nn.Trainer(model, lambda x, y: nn.losses.cross_entropy(model(x), y), optim.Adam())
+    (region,) = [x for x in program_of(trainer.step, x, y).regions if kernels(x)["relu"]]
+    assert (region.rows, region.parts, kernels(region)["contract"]) == (200, 2, 5)
+
+
+@pytest.mark.parametrize(
+    ("function", "shape", "rows"),
+    [
+        (lambda x: np.var(x, 0), (20_000, 50), {20_000}),
+        (lambda x: ccvnn.ops.max_pool(x, 2), (17, 33, 33, 32), {17}),
+    ],
+)
+def test_tiles_do_not_cut_a_short_innermost_axis(function, shape, rows):
+    regions = program_of(function, np.ones(shape, "f")).regions
+    assert {region.rows for region in regions if region.tile < region.rows} == rows
+
+
+def test_a_profile_names_kernels_and_lines_and_changes_nothing():
+    total = Variable(np.zeros(200))
+
+    @ccvnn.jit
+    def f(x):
+        total.write(total.read() + np.sum(x @ x, 0))
+        return ccvnn.scan(lambda s, row: (np.sin(s + row), None), x[0], x)[0]
+
+    profile = f.profile(np.ones((200, 200)))
+    assert {"contract", "(add, sin)"} <= profile.kernels.keys()
+    assert any("x @ x" in line for line in profile.lines)
+    assert any(name.startswith("region") for name, _ in profile.steps)
+    for shares in (profile.kernels.values(), profile.lines.values(), dict(profile.steps).values()):
+        assert 0 < sum(shares) <= 1 + 1e-9
+    assert "By line" in str(profile)
+    assert not total.array.any()
 
 
 def test_an_empty_product_keeps_its_addend():

@@ -36,7 +36,9 @@ class Task:
     divisible: list[int]  # the loops that can be cut into tiles
     cycles: float
     row: int | None = None  # the loop that is cut, if any
-    innermost: int | None = None  # the loop along which the largest array is dense
+    innermost: list[int] = field(
+        default_factory=list
+    )  # the loops that its largest arrays lie along
     adds: bool = False  # whether the result is a total over the steps of a loop
     results: list[Node] = field(default_factory=list)  # for a node that has several
 
@@ -89,13 +91,18 @@ def _task(node: Node, producers: dict[Node, Task], layouts: Layouts, target: Tar
     if source and source.node.op.updates(source.node) and not source.divisible:
         divisible.clear()  # the two may come to share their memory
     if len(loops.extents) > 1 and divisible:
-        x, axes = max([(node, loops.result), *[x[:2] for x in operands]], key=lambda x: x[0].size)
-        for loop, n, stride in zip(axes, x.shape, layouts[x], strict=True):
-            if stride == x.dtype.itemsize and loop in divisible:
-                task.innermost = loop
-                # Tiles along it would either be narrower than a few cache lines, or overflow.
-                if x.size // n * NARROWEST_TILE > target.l2_bytes // 4 and not task.is_matmul:
-                    divisible.remove(loop)
+        arrays = [(node, loops.result), *[(x.node, x.axes) for x in operands]]
+        largest = max(x.size for x, _ in arrays)
+        task.innermost = [
+            loop
+            for x, axes in arrays
+            for loop, stride in zip(axes, layouts[x], strict=True)
+            if x.size == largest and stride == x.dtype.itemsize and loop in divisible
+        ]
+        for loop in task.innermost[:1] if not task.is_matmul else ():
+            # Tiles along it would either be narrower than a few cache lines, or overflow.
+            if largest // loops.extents[loop] * NARROWEST_TILE > target.l2_bytes // 4:
+                divisible.remove(loop)
     return task
 
 

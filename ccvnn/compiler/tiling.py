@@ -58,7 +58,7 @@ def plan_region(
         height = _matrix_rows(max(matmuls, key=lambda task: task.cycles)) / rows
         tile = max(tile, wanted / height)
         granule = granule if in_lanes else 2 if tile >= 16 else 1
-    across = [task for task in tasks if task.row == task.innermost]
+    across = [task for task in tasks if task.row in task.innermost]
     if sum(task.cycles for task in across) > sum(task.cycles for task in tasks) / 4:
         length = max(task.extents[task.row] for task in across if task.row is not None) // rows
         tile = max(tile, NARROWEST_TILE / 4 / length)

@@ -5,9 +5,7 @@ from __future__ import annotations
 from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from operator import attrgetter
-from typing import Any
 
-from ccvnn.graph.dim import Dim
 from ccvnn.graph.node import Node
 from ccvnn.graph.source import current_source
 
@@ -46,23 +44,10 @@ class Graph:
 
     def __call__(self, *arguments: Node) -> list[Node]:
         """Repeat the graph on other nodes of the same specs."""
-        return self._repeat(arguments, {})
-
-    def bind(self, lengths: Mapping[str, int]) -> Graph:
-        """Return the graph with each `Dim` replaced by its value."""
-        inputs = tuple(node.op.node((), *_bind(node.params, lengths)) for node in self.inputs)
-        return Graph(inputs, tuple(self._repeat(inputs, lengths)))
-
-    def _repeat(self, arguments: Sequence[Node], lengths: Mapping[str, int]) -> list[Node]:
         new = dict(zip(self.inputs, arguments, strict=True))
-        for node in postorder(self.outputs):
-            if node not in new:
-                current_source.set(node.source)
-                inputs = tuple(new[x] for x in node.inputs)
-                if lengths:
-                    new[node] = node.op.node(inputs, *_bind(node.params, lengths))
-                else:
-                    new[node] = node.on(inputs)
+        for node in postorder(self.outputs, cuts=new):
+            current_source.set(node.source)
+            new[node] = node.on(tuple([new[x] for x in node.inputs]))
         return [new[node] for node in self.outputs]
 
     def __str__(self) -> str:
@@ -75,11 +60,3 @@ class Graph:
                 lines.append(f"  {names[node]}: {node.spec} = {node.op}({', '.join(arguments)})")
         lines.append(f"  return {', '.join(names[node] for node in self.outputs)}")
         return "\n".join(lines)
-
-
-def _bind(param: Any, lengths: Mapping[str, int]) -> Any:
-    if isinstance(param, Dim | Graph):
-        return param.bind(lengths)
-    if isinstance(param, tuple):
-        return tuple.__new__(type(param), [_bind(item, lengths) for item in param])
-    return param
