@@ -52,7 +52,9 @@ def _add_in_place(graph: Graph) -> Graph:
 
 def _is_sparse(node: Node) -> bool:
     if node.op is p.scatter_add:
-        return node.inputs[0].size <= node.size
+        # An update is never tiled, so indices for each row, as of a class, are better left.
+        values, indices = node.inputs
+        return values.size <= node.size and indices.size == indices.shape[node.params[0]]
     if node.op is not p.assemble or not node.op.updates(node) or any(node.params[2][1:]):
         return False
     ground, *pieces = node.inputs

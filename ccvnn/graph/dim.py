@@ -1,4 +1,4 @@
-"""Axis lengths that are not known until a graph is bound.
+"""Axis lengths that are not known until a function is called.
 
 A `Dim` is a polynomial whose factors are named lengths, ``max(p, 0)`` and ``p // k``. That is
 enough for any slice, and its form is nearly canonical, so ``x[1:]`` and ``x[:-1]`` match.
@@ -20,7 +20,7 @@ from typing import Any, ClassVar, NoReturn
 
 import numpy as np
 
-# Until a graph is bound, a Dim may stand wherever a shape has an int.
+# In a graph that is to be stored, a Dim may stand wherever a shape has an int.
 Shape = tuple[int, ...]
 Term = tuple[tuple["_Factor", ...], Any]  # a sorted product, and its coefficient
 Expression = int | str | tuple[str, "Expression", "Expression"]

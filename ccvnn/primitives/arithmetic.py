@@ -87,12 +87,12 @@ def relu(out: Node, x: Node) -> Any:
     return (Slope(only=not_equal(out, 0)),)
 
 
-@elementwise(np.exp, cost=11)
+@elementwise(np.exp, cost=7)
 def exp(out: Node, x: Node) -> Any:
     return (out,)
 
 
-@elementwise(np.log, cost=18)
+@elementwise(np.log, cost=9)
 def log(out: Node, x: Node) -> Any:
     return (Slope(over=x),)
 
@@ -107,22 +107,22 @@ def cos(out: Node, x: Node) -> Any:
     return (-sin(x),)
 
 
-@elementwise(np.tanh, cost=15)
+@elementwise(np.tanh, cost=10)
 def tanh(out: Node, x: Node) -> Any:
     return (1 - square(out),)
 
 
-@elementwise(lambda x: np.exp(-np.logaddexp(0, -x)), cost=16)
+@elementwise(lambda x: np.exp(-np.logaddexp(0, -x)), cost=11)
 def sigmoid(out: Node, x: Node) -> Any:
     return (out * sigmoid(-x),)  # 1 - out would cancel to 0 for large x
 
 
-@elementwise(lambda x: np.logaddexp(0, x), cost=50)
+@elementwise(lambda x: np.logaddexp(0, x), cost=22)
 def softplus(out: Node, x: Node) -> Any:
     return (sigmoid(x),)
 
 
-@elementwise(np.power, cost=70)
+@elementwise(np.power, cost=50)
 def power(out: Node, x: Node, y: Node) -> Any:
     # x**0 is 1 for every x and 0**y is 0 for every positive y, so neither has a slope.
     varies = ~(equal(x, 0) & (y > 0))

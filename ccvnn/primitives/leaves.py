@@ -41,7 +41,7 @@ class Constant(Leaf):
 
 
 class Size(Leaf):
-    """A length as a number. It becomes a constant once the graph is bound."""
+    """A length as a number. It is a constant unless the length is symbolic."""
 
     def __call__(self, length: int | Dim, dtype: DTypeLike) -> Node:
         return self.node((), Spec((), np.dtype(dtype)), length)

@@ -46,7 +46,7 @@ def log1p(out: Node, x: Node) -> Any:
     return (Slope(over=1 + x),)
 
 
-@elementwise(np.expm1, cost=20)
+@elementwise(np.expm1, cost=10)
 def expm1(out: Node, x: Node) -> Any:
     return (exp(x),)  # out + 1 would cancel to 0 for very negative x
 
@@ -66,7 +66,7 @@ def log10(out: Node, x: Node) -> Any:
     return (Slope(1 / math.log(10), over=x),)
 
 
-@elementwise(np.logaddexp, cost=150)
+@elementwise(np.logaddexp, cost=35)
 def logaddexp(out: Node, a: Node, b: Node) -> Any:
     return _weights(a, b, 1)
 
@@ -94,7 +94,7 @@ def magnitude(out: Node, squares: Node) -> Any:
     return (Slope(0.5, over=out, only=~equal(out, 0)),)
 
 
-@elementwise(np.hypot, cost=60)
+@elementwise(np.hypot, cost=12)
 def hypot(out: Node, a: Node, b: Node) -> Any:
     moves = ~equal(out, 0)  # like abs, it has slope 0 at its corner
     return Slope(a / out, only=moves), Slope(b / out, only=moves)
