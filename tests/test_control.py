@@ -188,6 +188,18 @@ def test_each_tile_keeps_its_own_clock():
     assert sum(region.repeats for region in ours.program(*args).regions) == 2
 
 
+def test_tiles_read_their_own_rows_of_what_a_step_computes_whole():
+    def final(scan, w, y, xs):
+        def step(state, x):
+            t, y = state
+            return (t + 1, np.tanh(y @ w + np.cumsum(x * t)[:, None] / 30)), t
+
+        return scan(step, (np.float64(1), y), xs)[0][1]
+
+    args = [rng.standard_normal(s) / 5 for s in [(48, 48), (1000, 48), (3, 1000)]]
+    assert_same(jit(partial(final, scan))(*args), final(python_scan, *args), slack=100)
+
+
 def test_a_tile_that_takes_no_step_leaves_the_others_results_alone():
     def has_run(x):
         def step(state):

@@ -10,7 +10,7 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 
 from ccvnn import primitives as p
-from ccvnn.compiler.layout import base_of
+from ccvnn.compiler.layout import Layouts, base_of
 from ccvnn.compiler.tasks import Operand, Task, upstream
 from ccvnn.graph import Node
 
@@ -64,13 +64,13 @@ def group_into_regions(tasks: list[Task]) -> list[Group]:
     return list(groups.values())
 
 
-def as_one_region(tasks: list[Task], outputs: Collection[Node]) -> Group | None:
+def as_one_region(tasks: list[Task], outputs: Collection[Node], layouts: Layouts) -> Group | None:
     """Return the tasks of a loop's body as one region, if no tile ever reads what another wrote.
 
     Every tile repeats the untiled tasks, so those must be cheap, and safe for all to write at once.
     """
     cut = [task for task in tasks if task.row is not None]
-    whole = [task for task in tasks if task.row is None]
+    whole = dict.fromkeys(task for task in tasks if task.row is None)
     if any(task.accumulates and not task.adds for task in cut):
         return None
     if any(task.adds or (task.node in outputs and task.form != "map") for task in whole):
@@ -78,6 +78,10 @@ def as_one_region(tasks: list[Task], outputs: Collection[Node]) -> Group | None:
     if sum(task.cycles for task in whole) > sum(task.cycles for task in cut) / 10:
         return None
     edges = [(task, x) for task in tasks for x in task.operands if x.producer]
+    for task, x in edges:  # untiled values are in scratch, where no address moves with the rows
+        is_cut = task.row is not None and task.row in x.axes
+        if is_cut and x.producer in whole and layouts[x.node][x.axes.index(task.row)]:
+            return None
     shared = [
         _shared_rows(task, x) for task, x in edges if x.producer and x.producer.row is not None
     ]

@@ -65,7 +65,7 @@ def schedule_loop(node: Node, strides: Sequence[Strides], target: Target) -> Sch
             is_cut = [task_of[x].row is not None for x in carried]
             if is_while and is_cut[0] and not all(is_cut):
                 continue
-            if group := as_one_region(tasks, {*map(base_of, stepped)}):
+            if group := as_one_region(tasks, {*map(base_of, stepped)}, layouts):
                 return Schedule(graph, layouts, fuse([group], graph), rows_are_independent=True)
         tasks = fresh_tasks()
     choose_rows(tasks, layouts, target.threads)
