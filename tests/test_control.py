@@ -166,6 +166,8 @@ def test_independent_rows_run_their_whole_loop_by_tiles():
     args = [np.ones(s, np.float32) for s in [(32, 32), (2000, 32), (50, 2000, 32)]]
     regions = ccvnn.value_and_grad(recur).program(*args).regions
     assert [(x.rows, x.tile < 200) for x in regions if x.repeats] == [(2000, True)] * 2
+    cursors = [x for loop in steps_of(ccvnn.grad(recur), *args) for x in loop.cursors]
+    assert any(x.stride and x.start.step for x in cursors)  # what is kept lies tile by tile
     x = rng.uniform(1.001, 20, 50_000)
     assert [each.repeats for each in vmap(square_while_small).program(x).regions].count(True) == 1
     assert_same(

@@ -8,6 +8,7 @@ from ccvnn.compiler.lowering import lower
 from ccvnn.compiler.memory import plan_memory
 from ccvnn.compiler.program import Program, Target
 from ccvnn.compiler.schedule import schedule
+from ccvnn.compiler.sequences import lay_out_sequences
 from ccvnn.graph import Graph
 from ccvnn.primitives import Strides
 
@@ -21,4 +22,4 @@ def compile_graph(
     which are C-contiguous. That happens after anything that can fail, so it is all or nothing.
     """
     program = lower(schedule(finalize(graph), strides, target), target, updates)
-    return plan_memory(form_chains(program, target.chaining))
+    return plan_memory(form_chains(lay_out_sequences(program), target.chaining))
