@@ -202,6 +202,19 @@ def test_tiles_read_their_own_rows_of_what_a_step_computes_whole():
     assert_same(jit(partial(final, scan))(*args), final(python_scan, *args), slack=100)
 
 
+@pytest.mark.parametrize("steps", [1, 2, 3])
+def test_a_loops_sums_do_not_overwrite_its_last_state(steps):
+    def total(scan, w, y, biases):
+        def step(y, b):
+            return np.tanh(np.tanh(y @ w / 2 + b) @ w.T / 2), b
+
+        return np.sum(np.sin(scan(step, y, biases)[0]))
+
+    args = [rng.standard_normal(s) / 4 for s in [(48, 48), (65, 48), (steps, 48)]]
+    ours, unrolled = (grad(partial(total, f), (0, 1, 2)) for f in (scan, python_scan))
+    assert_same(ours(*args), unrolled(*args), slack=100)
+
+
 def test_a_tile_that_takes_no_step_leaves_the_others_results_alone():
     def has_run(x):
         def step(state):

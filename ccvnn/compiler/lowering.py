@@ -183,6 +183,8 @@ class LoopLowering:
         length, reverse = node.params[1:3]
         self._is_while = length is None and not sequences
         self._repeat = Repeat(length, reverse, node.source)
+        # The plan frees a carried value's second place with the loop, so it is emptied at once.
+        self._leave = Steps(outer.target.threads)
 
         self._old, self._new = ([storage.cursor(x) for x in self._last] for _ in range(2))
         slices = [self._stepping(x, is_written=False) for x in sequences]
@@ -196,7 +198,7 @@ class LoopLowering:
         """Return the loop, with the steps that go before and after it."""
         body = self._body
         loop = self._within_tiles() if body.plan.rows_are_independent else self._around_regions()
-        return [*body.before.list, loop, *body.after.list]
+        return [*body.before.list, loop, *self._leave.list, *body.after.list]
 
     def _stepping(self, array: Array, *, is_written: bool) -> Array:
         """Return one step's part of an array or a stack."""
@@ -231,7 +233,7 @@ class LoopLowering:
                 self._carry(
                     old, new, [last, self._storage.allocate(Space.ARENA, last.shape, last.dtype)]
                 )
-                body.after.copy(last, old)
+                self._leave.copy(last, old)
             else:
                 self._carry(old, new, [last])
         if self._is_while:
