@@ -28,6 +28,7 @@ STEPS = {
     "an element": lambda buffer, i, x: assigned(buffer, (i, i % 3), x[0] * x[1]),
     "from the last": from_the_last,
     "from a fixed row": lambda buffer, i, x: assigned(buffer, i, buffer[0]),
+    "part of a row": lambda buffer, i, x: assigned(buffer, np.s_[i, 1:], buffer[i - 1, :2] * x[0]),
     "two rows": lambda buffer, i, x: assigned(buffer, np.stack([i, i // 2]), x * x),
     "add.at": lambda buffer, i, x: added_at(buffer, np.stack([i, i // 2]), x * x),
     "a window": lambda buffer, i, x: assigned(buffer, np.s_[2:4, :2], buffer[3:5, 1:] * x[:2]),
@@ -100,6 +101,7 @@ def random_writes(seed, n):
             i, j = rng.integers(n - 2, size=2)
             keys = [at[i], at[i : i + 2], (at[i], at[j]), np.s_[:, at[i]], np.s_[i, :], np.s_[:, j]]
             keys += [np.s_[i : i + 2, j : j + 2], np.s_[at[i], 1:], np.s_[1:], np.s_[:-1]]
+            keys += [np.s_[None, ..., 1::2, at[j]]]
             return keys[rng.integers(len(keys))]
 
         for _ in range(8):

@@ -65,6 +65,7 @@ CASES = [
     (nn.Upsample1D(1.75), [(2, 4, 1)], lambda x: x[:, [0, 0, 1, 2, 2, 3, 3]]),
     (nn.Upsample2D((2, 3)), IMAGE, zoom([2, 3], 0)),
     (nn.Upsample2D(2, "bilinear"), IMAGE, zoom([2, 2], 1)),
+    (nn.Upsample2D((3, 1), "bilinear"), IMAGE, zoom([3, 1], 1)),
     (nn.BatchNorm(), LINE, lambda x, s, b: standard(x, (0, 1)) * s + b),
     (nn.LayerNorm((1, 2)), LINE, lambda x, s, b: standard(x, (1, 2)) * s + b),
     (nn.RMSNorm(), ROWS, lambda x, s: x / np.sqrt((x**2).mean(1, keepdims=True) + 1e-5) * s),

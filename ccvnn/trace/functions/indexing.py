@@ -188,11 +188,25 @@ def _wrapped(index: Node, n: int) -> Node:
     return p.where(inside, p.where(index < 0, index + length, index), 0)
 
 
+def _in_two_steps(x: Symbol, key: Any, selection: Selection) -> tuple[Any, Any] | None:
+    """Split ``[i, a:b]`` into ``[i, :][a:b]``, if a row is less to copy than the columns are."""
+    view, axes, indices, _ = selection
+    if not axes or any(index.shape for index in indices) or not is_concrete(x.shape + view.shape):
+        return None
+    if not x.size / max(1, math.prod(view.shape[axis] for axis in axes)) < view.size < x.size:
+        return None
+    kept = [each for each in key if each is None or each is Ellipsis or isinstance(each, slice)]
+    rows = tuple(slice(None) if isinstance(each, slice) else each for each in key)
+    return rows, tuple(slice(None) if each is None else each for each in kept)
+
+
 @implements(method="getitem")
 def getitem(x: Symbol, key: Any) -> Any:
     if _is_traced_mask(key) and key.ndim and not key.is_known():
         return Masked.select(x, key)
     selection = _select(x, key)
+    if steps := _in_two_steps(x, key, selection):
+        return getitem(getitem(x, steps[0]), steps[1])
     # With an ellipsis, even one element is a view.
     has_ellipsis = any(each is Ellipsis for each in (key if isinstance(key, tuple) else [key]))
     if not selection.axes:
@@ -250,7 +264,9 @@ def setitem(x: ArraySymbol, key: Any, value: Any) -> None:
         return
     selection = _select(x, key)
     view = selection.view
-    if selection.axes:
+    if steps := _in_two_steps(x, key, selection):
+        setitem(getitem(x, steps[0]), steps[1], value)
+    elif selection.axes:
         view.assign(_assigned(selection, view.node, value))
     else:
         view.assign(_values(value, view.shape, x.dtype))
