@@ -29,6 +29,8 @@ class Jitted(Dispatcher):
     Called while another function is being traced, it is simply inlined.
     """
 
+    _finds_static_arrays = False  # by itself, which it could not do inside another's trace
+
     def __init__(self, function: Callable[..., Any], static: Iterable[int | str] = ()) -> None:
         super().__init__(function, static)
         self._recordings: dict[Any, Recording] = {}
@@ -182,7 +184,10 @@ def jit(
     check_callable(function, "jit")
     numbers = [static_argnums] if isinstance(static_argnums, int) else list(static_argnums)
     names = [static_argnames] if isinstance(static_argnames, str) else list(static_argnames)
-    return Jitted(function, static_arguments(function, numbers, names) if numbers or names else ())
+    if numbers or names:
+        return Jitted(function, static_arguments(function, numbers, names))
+    is_ready = isinstance(function, Jitted) and function._finds_static_arrays
+    return function if is_ready else Jitted(function)
 
 
 def static_arguments(

@@ -182,7 +182,7 @@ def test_an_input_that_decides_a_shape_is_static():
     }"""
     model, x = ccvnn.onnx.load(parse(graph)), normal(12)
     half = np.array([1, 3])
-    assert model(x, half)[0].shape == (2, 6)
+    assert ccvnn.jit(model)(x, half)[0].shape == model(x, half)[0].shape == (2, 6)
     assert model.program(x, half) is model.program(x + 1, half.copy())
     half[:] = 3, 1
     assert model(x, half)[0].shape == model.apply({}, x, [3, 1])[0].shape == (6, 2)

@@ -42,7 +42,7 @@ def evaluator_passes(case):
 
 def verdict(case):
     try:
-        model = ccvnn.onnx.load(case.model)
+        model = ccvnn.jit(ccvnn.onnx.load(case.model))
         right = all(agree(model(*x), y, case) for x, y in as_values(case.data_sets))
     except NotImplementedError as error:
         names = set(re.findall(r"\w+", onnx.printer.to_text(case.model.graph)))

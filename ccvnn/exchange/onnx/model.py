@@ -111,6 +111,8 @@ class Model(Jitted):
         The outputs' names.
     """
 
+    _finds_static_arrays = True
+
     def __init__(
         self, block: Block, inputs: Sequence[Input], variables: dict[str, Variable]
     ) -> None:
