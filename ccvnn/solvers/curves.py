@@ -1,6 +1,8 @@
 """SciPy's least-squares fits, given a compiled model and its Jacobian."""
 
+import contextlib
 import inspect
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -19,6 +21,8 @@ TOLERANCE = 1e-15  # just above rounding, below which MINPACK reports a failure
 EVALUATIONS = 2000  # for each parameter
 MANY_POINTS = 2000  # from which SciPy's factorisations outlast a fit of the condensed problem
 WORST_CONDITION = 1e8  # of a Gram matrix that still gives a covariance to eight digits
+NEGLIGIBLE = 1e-8  # a relative change in the model, whose square is lost in rounding
+SHORT_STEP = 0.1  # MINPACK's bound on its first step, in units of p0; by default it is 100
 _OF_THE_SEARCH = {"bounds", "method", "ftol", "xtol", "gtol", "x_scale", "maxfev", "max_nfev"}
 
 
@@ -98,6 +102,22 @@ class _Curve:
         message = f"the model or its derivative is not finite at the parameters {at}"
         require(np.isfinite(slopes).all() and np.isfinite(values).all(), message)
         return slopes.T
+
+    def stranded(self, x: Any, start: Any, found: Any, covariance: Any) -> list[int]:
+        """Return the parameters that mattered at the start, and have ended up on a plateau."""
+        unknown = ~(covariance.diagonal() * NEGLIGIBLE**2 <= found**2)
+        if not unknown.any():
+            return []
+        before, after, height = (
+            np.fmax.reduce(abs(each), axis=-1)  # which passes over missing data
+            for each in (
+                self._slopes_at(x, start)[0],
+                self._slopes_at(x, found)[0],
+                self(x, *found),
+            )
+        )
+        is_flat = (after < NEGLIGIBLE * before) & (after * abs(found) < NEGLIGIBLE * height)
+        return np.flatnonzero(unknown & is_flat).tolist()
 
 
 class _Condensed:
@@ -196,18 +216,32 @@ def curve_fit(
     defaults |= {"gtol": TOLERANCE} if is_minpack else {"gtol": None, "x_scale": "jac"}
     defaults |= {} if "max_nfev" in options else {"maxfev": EVALUATIONS * count}
     options = defaults | options
-    if y.size < count + MANY_POINTS or not _condenses(x, y, sigma, options):
-        return optimize.curve_fit(
-            curve, x, y.ravel(), p0, sigma, absolute_sigma, jac=curve.jacobian, **options
-        )
+    is_large = y.size >= count + MANY_POINTS and _condenses(x, y, sigma, options)
 
-    small = _Condensed(curve, x, y, 1.0 if sigma is None else 1 / np.asarray(sigma, float))
-    found, covariance = optimize.curve_fit(
-        small, None, np.zeros(count + 1), p0, absolute_sigma=True, jac=small.jacobian, **options
-    )
-    if not absolute_sigma and np.isfinite(covariance).all():
-        covariance *= small(None, *found)[0] ** 2 / (y.size - count)
-    return found, covariance
+    def search(**settings: Any) -> Any:
+        if not is_large:
+            return optimize.curve_fit(
+                curve, x, y.ravel(), p0, sigma, absolute_sigma, jac=curve.jacobian, **settings
+            )
+        small = _Condensed(curve, x, y, 1.0 if sigma is None else 1 / np.asarray(sigma, float))
+        found, covariance = optimize.curve_fit(
+            small, None, np.zeros(count + 1), p0, None, True, jac=small.jacobian, **settings
+        )
+        if not absolute_sigma and np.isfinite(covariance).all():
+            covariance *= small(None, *found)[0] ** 2 / (y.size - count)
+        return found, covariance
+
+    def misfit(result: Any) -> float:
+        return np.nansum((curve(x, *result[0]) - y.ravel()) ** 2)
+
+    result = search(**options)
+    if is_minpack and curve.stranded(x, p0, *result[:2]):
+        with contextlib.suppress(RuntimeError):  # a second search that fails leaves the first
+            result = min(result, search(**options | {"factor": SHORT_STEP}), key=misfit)
+    if stranded := curve.stranded(x, p0, *result[:2]):
+        message = f"the fit no longer depends on the parameters at {stranded}: try another p0"
+        warnings.warn(message, optimize.OptimizeWarning, stacklevel=2)
+    return result
 
 
 def _condenses(x: Any, y: NDArray[Any], sigma: Any, options: dict[str, Any]) -> bool:

@@ -26,10 +26,11 @@ def _either_way(request, monkeypatch):
 pytestmark = pytest.mark.usefixtures("_either_way")
 
 
+@pytest.mark.parametrize("start", ["first_start", "second_start"])
 @pytest.mark.parametrize("name", nist.MODELS)
-def test_nist(name, fixtures):
+def test_nist(name, start, fixtures):
     problem = nist.read(fixtures / "nist" / f"{name}.dat")
-    found, covariance = ccvnn.curve_fit(nist.MODELS[name], *problem[:2], problem.second_start)
+    found, covariance = ccvnn.curve_fit(nist.MODELS[name], *problem[:2], getattr(problem, start))
     np.testing.assert_allclose(found, problem.certified, rtol=1e-6)
     if name != "Lanczos1":  # whose residuals are rounding noise
         np.testing.assert_allclose(np.sqrt(np.diag(covariance)), problem.deviations, rtol=1e-4)
@@ -73,6 +74,19 @@ def test_units_do_not_matter(method, unit):
 def test_a_start_that_is_exact(method):
     found, _ = ccvnn.curve_fit(lambda t, a: a * t, T, 2 * T, [2], method=method)
     assert found == [2]
+
+
+def test_a_plateau_is_reported():
+    t = T[1:] + 1
+    with pytest.warns(optimize.OptimizeWarning) as caught:  # the best rate is infinite
+        ccvnn.curve_fit(nist.saturation, t, 2 + 1 / t, [1, 1])
+    assert "depends on the parameters at [1]" in str(caught[-1].message)
+
+
+def test_a_parameter_of_zero_is_no_plateau():
+    t = np.arange(-15.0, 16)
+    found, _ = ccvnn.curve_fit(lambda t, a, b: a + b * t, t, np.cos(t))
+    np.testing.assert_allclose(found, [np.cos(t).mean(), 0], atol=1e-8)
 
 
 def test_missing_values_can_be_omitted():
