@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from ccvnn.foreign import is_array
 from ccvnn.solvers.common import scipy_optimize
 from ccvnn.trace import lift
 from ccvnn.trace.checks import require
@@ -194,11 +195,8 @@ def curve_fit(
     optimize = scipy_optimize("curve_fit")
     check_callable(f, "curve_fit")
     require(options.keys().isdisjoint(["jac", "col_deriv"]), "curve_fit makes its own Jacobian")
-    x = (
-        as_array(xdata).astype(float, copy=False)
-        if isinstance(xdata, list | tuple | np.ndarray)
-        else xdata
-    )
+    is_one_array = isinstance(xdata, list | tuple) or is_array(xdata)
+    x = as_array(xdata).astype(float, copy=False) if is_one_array else xdata
     y = as_array(ydata).astype(float, copy=False)
     omits = options.get("nan_policy") == "omit"
     require(y.ndim < 2 or not omits, "nan_policy='omit' needs ydata with one axis")

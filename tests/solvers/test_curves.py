@@ -2,6 +2,7 @@ import subprocess
 import sys
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import optimize
 
@@ -106,6 +107,15 @@ def test_data_of_other_shapes():
     np.testing.assert_allclose(ccvnn.curve_fit(lambda t, c: c, T, Y)[0], Y.mean())
     found, _ = ccvnn.curve_fit(lambda t, *c: np.polyval(c, t), list(T), list(Y), [0, 0, 0])
     np.testing.assert_allclose(found, np.polyfit(T, Y, 2))
+
+
+def test_a_column_is_read_as_an_array_is():
+    x = np.arange(1, 30)  # whose powers would overflow as integers
+    found, _ = ccvnn.curve_fit(lambda x, a: a * x**20, pd.Series(x), 2 * x**20.0)
+    np.testing.assert_allclose(found, 2)
+    t = pd.Series(np.where(T == 0, np.nan, T))
+    found, _ = ccvnn.curve_fit(decay, t, decay(T, 3, 0.7), nan_policy="omit")
+    np.testing.assert_allclose(found, [3, 0.7])
 
 
 def test_a_derivative_that_the_chain_rule_loses():
