@@ -204,6 +204,9 @@ def curve_fit(
     if sigma is not None and (np.shape(sigma) == y.shape or np.size(sigma) == 1):
         sigma = np.broadcast_to(np.ravel(sigma), y.size)
         require(sigma.all(), "sigma has a zero, which would give its point infinite weight")
+        # SciPy leaves out the sigma of a missing point, and would stay at p0 for any other NaN.
+        is_missing = omits and np.isnan(y) | np.isnan(x).reshape(-1, y.size).any(axis=0)
+        require(not np.any(np.isnan(sigma) & np.logical_not(is_missing)), "sigma has a NaN")
     bounds = options.get("bounds", (-np.inf, np.inf))
     low, high = (bounds.lb, bounds.ub) if isinstance(bounds, optimize.Bounds) else bounds
     p0 = _first_guess(f, low, high) if p0 is None else np.array(p0, float, ndmin=1)

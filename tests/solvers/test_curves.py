@@ -94,6 +94,9 @@ def test_missing_values_can_be_omitted():
     y = np.where(np.arange(30) == 3, np.nan, Y)
     found, _ = ccvnn.curve_fit(decay, T, y, nan_policy="omit")
     np.testing.assert_array_equal(found, ccvnn.curve_fit(decay, *np.delete([T, Y], 3, 1))[0])
+    np.testing.assert_allclose(
+        ccvnn.curve_fit(decay, T, y, sigma=y / y, nan_policy="omit")[0], found
+    )
     with pytest.raises(ValueError, match="NaN"):
         ccvnn.curve_fit(decay, T, y)
 
@@ -136,6 +139,10 @@ def test_errors():
         ccvnn.curve_fit(lambda t, a: np.log(a) * t, T, Y, [-1])
     with pytest.raises(ValueError, match="sigma has a zero"):
         ccvnn.curve_fit(decay, T, Y, sigma=T)
+    gaps = np.where(T == 0, np.nan, 1)
+    for options in ({}, {"nan_policy": "omit"}):
+        with pytest.raises(ValueError, match="sigma has a NaN"):
+            ccvnn.curve_fit(decay, T, Y, sigma=gaps, **options)
     with pytest.raises(TypeError, match="MaskedArray"):
         ccvnn.curve_fit(decay, T, np.ma.masked_greater(Y, 2))
     with pytest.raises(RuntimeError, match="not found"):
