@@ -103,3 +103,10 @@ def test_an_interruption_leaves_the_last_whole_iteration():
     with pytest.raises(KeyboardInterrupt):
         solver.minimize(callback=lambda _: seen.append(x.value.copy()))
     np.testing.assert_array_equal(x.value, seen[-1])
+
+
+def test_dropout_is_refused_and_not_taken_for_convergence():
+    net, x = nn.Sequential([nn.Dense(2), nn.Dropout(0.5)]), np.eye(2)
+    with pytest.raises(ValueError, match="draws random numbers"):
+        nn.LBFGS(net, lambda: np.mean((net(x, training=True) - x) ** 2)).minimize()
+    assert nn.LBFGS(net, lambda: np.mean((net(x) - x) ** 2)).minimize().loss < 1e-20

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from ccvnn.nn import naming
 from ccvnn.nn.training.trainer import Trainer
 from ccvnn.optim import Optimizer
 from ccvnn.trace import Variable
@@ -107,7 +108,10 @@ class LBFGS:
         """
         require(operator.index(iterations) >= 0, f"iterations cannot be {iterations}")
         step = functools.partial(self._trainer.step, *batch)
+        draws = self._draws()
         progress = Progress([float(step())], evaluations=1)  # which builds the models if need be
+        message = "L-BFGS needs the same loss at every step, but a layer draws random numbers"
+        require(self._draws() == draws, f"{message}. Call the models in test mode")
         variables = tuple(self._trainer._trained().values())
         gradient = self._gatherer.vector(variables).array
         start = np.concatenate([v.array.ravel() for v in variables], dtype=gradient.dtype)
@@ -152,6 +156,10 @@ class LBFGS:
         finally:
             move_to(here.position)
         return progress
+
+    def _draws(self) -> int:
+        """Return how often the models' layers have drawn random numbers."""
+        return sum(x.array[1] for model in self._trainer.models for x in naming.counters(model))
 
 
 class _Gatherer(Optimizer):
