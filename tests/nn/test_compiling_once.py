@@ -4,7 +4,7 @@ import weakref
 import numpy as np
 import pytest
 
-from ccvnn import nn, optim
+from ccvnn import jit, nn, optim
 from ccvnn.nn.training import batches, feeding, reuse
 from ccvnn.transforms import compiled
 
@@ -92,7 +92,8 @@ def test_models_that_differ_share_nothing(traces):
     def stack(*middle, **first):
         return nn.Sequential([nn.Dense(3, **first), *middle, nn.Dense(2)])
 
-    slope = [0.1]
+    slope, leak = [0.1], nn.LeakyReLU()
+    method = jit(leak.forward)
     cases = [
         lambda: (stack(nn.Dense(3)), {}),
         lambda: (tied(), {}),
@@ -107,6 +108,7 @@ def test_models_that_differ_share_nothing(traces):
         lambda: (stack(), {"optimizer": optim.SGD(0.01, groups={"t-0-*": optim.Adam()})}),
         lambda: (stack(), {"optimizer": optim.SGD(0.01, groups={"t-1-*": optim.Adam()})}),
         lambda: (stack(nn.Command(lambda x: x * slope[0])), {}),
+        lambda: (stack(nn.Command(method)), {}),
     ]
 
     def run(case, afresh):
@@ -116,6 +118,7 @@ def test_models_that_differ_share_nothing(traces):
         return trained(model, **options).tolist()
 
     for slope[0] in (0.1, 0.2):
+        leak.slope = slope[0]
         assert [run(case, False) for case in cases] == [run(case, True) for case in cases]
 
 

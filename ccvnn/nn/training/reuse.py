@@ -63,7 +63,8 @@ class Outline:
         if kind is Variable:
             return kind, self.variables.setdefault(value, len(self.variables)), value.spec
         if kind in (Jitted, FunctionType):
-            if not is_ours(value) or getattr(value, "function", value).__closure__:
+            function = getattr(value, "function", value)  # a method would read its object too
+            if type(function) is not FunctionType or not is_ours(function) or function.__closure__:
                 raise _UnknownError
             return value
         if not kind.__module__.startswith("ccvnn.") or not hasattr(value, "__dict__"):
