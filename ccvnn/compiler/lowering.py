@@ -1,37 +1,32 @@
 """Lower regions of tasks to a program: where whole arrays live, and what runs between regions."""
 
-import math
 from collections import Counter
 from collections.abc import Collection, Sequence
 
 from ccvnn import primitives as p
 from ccvnn.compiler.arrays import Storage, flat, lie_alike, with_axes
-from ccvnn.compiler.commit import overwrite, write_in_place
+from ccvnn.compiler.commit import write_in_place
 from ccvnn.compiler.emit import Emitter
 from ccvnn.compiler.layout import base_of
+from ccvnn.compiler.loops import LoopLowering
 from ccvnn.compiler.program import (
     Array,
     Branch,
     Buffer,
-    Cursor,
     HostCall,
     Instruction,
     Program,
     Region,
-    Repeat,
     Space,
-    Step,
     Target,
 )
 from ccvnn.compiler.regions import Group
-from ccvnn.compiler.schedule import Schedule, schedule, schedule_loop
+from ccvnn.compiler.schedule import Schedule, schedule
 from ccvnn.compiler.steps import Steps
-from ccvnn.compiler.tasks import Task, nbytes
+from ccvnn.compiler.tasks import Task
 from ccvnn.compiler.tiling import plan_region
 from ccvnn.compiler.updates import owner
 from ccvnn.graph import Node
-
-LIKELY_STEPS = 16  # of a loop whose length is not known, for the cost model
 
 
 def lower(plan: Schedule, target: Target, updates: Sequence[int]) -> Program:
@@ -117,6 +112,16 @@ class Lowering:
                 read_later.update(bases)
         return heirs
 
+    def nested(
+        self,
+        plan: Schedule,
+        inputs: list[Array],
+        outputs: list[Array],
+        fixed: Collection[Node] = (),
+    ) -> "Lowering":
+        """Return the lowering of a graph that runs inside this one."""
+        return Lowering(plan, self.storage.nested(plan, inputs, outputs), self.target, fixed)
+
     def emitter(self, region: Region) -> Emitter:
         """Return what fills a region with instructions."""
         return Emitter(region, self.storage, self.shared, self._fixed)
@@ -161,126 +166,10 @@ class Lowering:
         (index, *operands), bodies = inputs, []
         for graph in node.params:
             plan = schedule(graph, [x.strides for x in operands], self.target, is_nested=True)
-            branch = Lowering(plan, self.storage.nested(plan, operands, results), self.target)
+            branch = self.nested(plan, operands, results)
             branch.run()
             bodies.append(branch.steps.list)
         self.steps.append(Branch(index, bodies))
-
-
-class LoopLowering:
-    """The steps for one loop.
-
-    Its body reaches what moves from step to step through cursors. A carried value has two places,
-    whose cursors swap after each step, unless the new value can be written over the old.
-    """
-
-    def __init__(
-        self, node: Node, inputs: list[Array], results: list[Array], outer: Lowering
-    ) -> None:
-        self._first, sequences, fixed = node.op.inputs_of(node, inputs)
-        self._last, stacked, sums = node.op.results_of(node, results)
-        self._storage = storage = outer.storage
-        length, reverse = node.params[1:3]
-        self._is_while = length is None and not sequences
-        self._repeat = Repeat(length, reverse, node.source)
-        # The plan frees a carried value's second place with the loop, so it is emptied at once.
-        self._leave = Steps(outer.target.threads)
-
-        self._old, self._new = ([storage.cursor(x) for x in self._last] for _ in range(2))
-        slices = [self._stepping(x, is_written=False) for x in sequences]
-        outputs = [*self._new, *[self._stepping(x, is_written=True) for x in stacked], *sums]
-        inputs = [*self._old, *slices, *fixed]
-        plan = schedule_loop(node, [x.strides for x in inputs], outer.target)
-        whole = node.op.inputs_of(node, plan.graph.inputs).whole
-        self._body = Lowering(plan, storage.nested(plan, inputs, outputs), outer.target, {*whole})
-
-    def run(self) -> list[Step]:
-        """Return the loop, with the steps that go before and after it."""
-        body = self._body
-        loop = self._within_tiles() if body.plan.rows_are_independent else self._around_regions()
-        return [*body.before.list, loop, *self._leave.list, *body.after.list]
-
-    def _stepping(self, array: Array, *, is_written: bool) -> Array:
-        """Return one step's part of an array or a stack."""
-        if array.buffer.space is Space.STACK:
-            part, stride = array, math.prod(array.shape) * array.dtype.itemsize
-        else:
-            part = array._replace(shape=array.shape[1:], strides=array.strides[1:])
-            stride = array.strides[0]
-        cursor = self._storage.cursor(part)
-        self._repeat.cursors.append(Cursor(cursor.buffer, array, stride, is_written))
-        return cursor
-
-    def _carry(self, old: Array, new: Array, places: Sequence[Array]) -> None:
-        self._repeat.cursors += [
-            Cursor(x.buffer, at) for x, at in zip((old, new), places, strict=False)
-        ]
-        self._repeat.swaps += [(old.buffer, new.buffer)] * (len(places) - 1)
-
-    def _around_regions(self) -> Repeat:
-        body, repeat = self._body, self._repeat
-        body.run()
-        repeat.body = [*body.steps.list]
-        swapped = {
-            old.buffer
-            for old, _ in overwrite(body.steps.list, [*zip(self._old, self._new, strict=True)])
-        }
-        for first, old, new, last in zip(
-            self._first, self._old, self._new, self._last, strict=True
-        ):
-            body.before.copy(last, first)
-            if old.buffer in swapped:
-                self._carry(
-                    old, new, [last, self._storage.allocate(Space.ARENA, last.shape, last.dtype)]
-                )
-                self._leave.copy(last, old)
-            else:
-                self._carry(old, new, [last])
-        if self._is_while:
-            repeat.test, repeat.flag = self._any(self._old[0], Space.ARENA, None)
-        return repeat
-
-    def _within_tiles(self) -> Region:
-        body, repeat, graph = self._body, self._repeat, self._body.plan.graph
-        (group,), count = body.plan.groups, len(self._old)
-        carried = {*graph.inputs[:count], *graph.outputs[:count]}
-        steps = LIKELY_STEPS if repeat.length is None else repeat.length
-        cut = Group(group.rows, [task for task in group.tasks if task.row is not None])
-        region = plan_region(cut, body.target, body.shared, max(1, steps), carried)
-        emitter, enter, leave = body.emitter(region), [], []
-        for task in group.tasks:
-            if task.row is None and task.node not in body.shared:
-                body.storage.put(task.node, Buffer(Space.SCRATCH, nbytes(task.node)))
-        task_of = {task.node: task for task in group.tasks}
-        for i, (first, last) in enumerate(zip(self._first, self._last, strict=True)):
-            task = task_of[graph.outputs[i]]
-            axis = None if task.row is None else task.result.index(task.row)
-            places = [emitter.slot(task.node, axis) for _ in range(2)]
-            old, new = (places[0]._replace(buffer=x[i].buffer) for x in (self._old, self._new))
-            if axis is not None:
-                emitter.tiles[graph.inputs[i]], emitter.tiles[task.node] = old, new
-                first, last = emitter.cut(first, axis), emitter.cut(last, axis)
-            self._carry(old, new, places)
-            if 0 not in first.shape:
-                enter.append(Instruction("map", "copy", (places[0], first), axis))
-                leave.append(Instruction("map", "copy", (last, old), axis))
-            if self._is_while and i == 0:
-                repeat.test, repeat.flag = self._any(old, Space.SCRATCH, axis)
-        body.emit(emitter, group.tasks)
-        body.add_up(emitter)
-        repeat.body, region.instructions = [*region.instructions], [*enter, repeat, *leave]
-        return region
-
-    def _any(self, flags: Array, space: Space, row: int | None) -> tuple[list[Instruction], Array]:
-        """Return the instructions that find whether any flag is set, and where they say so."""
-        if not flags.shape:
-            return [], flags
-        false = self._storage.scalar(False, flags.dtype)
-        if 0 in flags.shape:
-            return [], false
-        found = self._storage.allocate(space, (), flags.dtype)
-        fold = Instruction("reduce", "maximum", (with_axes(found, (), flags.shape), flags), row)
-        return [Instruction("map", "copy", (found, false)), fold], found
 
 
 def _combine(task: Task, partial: Array, storage: Storage, parts: int) -> list[Instruction]:

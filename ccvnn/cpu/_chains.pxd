@@ -6,7 +6,7 @@ cdef enum:
 
 # With x for the accumulator, and a and b for a link's sources:
 cdef enum Operation:
-    NOTHING, SPILL, LOAD_FLAGS, STORE_FLAGS
+    NOTHING, LOAD_FLAGS, STORE_FLAGS
     ADD, SUBTRACT, MULTIPLY, DIVIDE, MAXIMUM, MINIMUM  # x + a, and so on
     SUBTRACT_FROM, DIVIDE_INTO  # a - x, a / x
     LESS, GREATER, LESS_EQUAL, GREATER_EQUAL, EQUAL, NOT_EQUAL, AND, OR

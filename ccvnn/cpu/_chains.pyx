@@ -59,14 +59,17 @@ def assemble(members, tuple is_flag, dict functions):
     def source(value):
         return (MAX_OPERANDS, slot_of[value]) if value in slot_of else (value, 0)
 
-    def spill(value):
-        slot_of[value] = free.pop()
-        links.append(pack(SPILL, [source(value)]))
+    def home(value):
+        """Return where a value goes, if it is an array of numbers or is needed again."""
+        if value >= 0 and not is_flag[value]:
+            return value, 0
+        if value in needed_until:
+            slot_of[value] = free.pop()
+            return source(value)
 
     for value in sources - {result for _, result, _ in members}:
         if is_flag[value]:
-            links.append(pack(LOAD_FLAGS, [source(value)]))
-            spill(value)
+            links.append(pack(LOAD_FLAGS, [(value, 0)], None, home(value)))
     for now, (kernel, result, inputs) in enumerate(members):
         position = held_at[now] or 0
         first = source(inputs[0]) if held_at[now] is None else None
@@ -75,14 +78,11 @@ def assemble(members, tuple is_flag, dict functions):
             first = None
         others = [source(x) for i, x in enumerate(inputs) if i != position]
         code = operations[kernel][position] if kernel in operations else CALL
-        is_stored = result >= 0 and not is_flag[result]
-        links.append(pack(code, others, first, (result, 0) if is_stored else None,
-                          functions.get(kernel, 0)))
+        links.append(pack(code, others, first, home(result), functions.get(kernel, 0)))
+        # Only now, since a function may read its input again after it has written.
         free += [slot_of.pop(x) for x in set(inputs) if x in slot_of and needed_until.get(x) == now]
         if result >= 0 and is_flag[result]:
             links.append(pack(STORE_FLAGS, [(result, 0)]))
-        if result in needed_until and not is_stored:
-            spill(result)
 
     program = bytearray(b"".join(links))
     (<Link*><char*>program)[len(links) - 1].is_last = True

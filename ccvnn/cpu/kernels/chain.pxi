@@ -62,10 +62,7 @@ cdef inline void run_block(vector* kind, const Block* block, char** rows, Py_ssi
             for v in range(width):
                 x[v] = fetch(kind, a, v, width, last)
         code, a = link.code, located(block, rows, link.a, at)
-        if code == SPILL:
-            for v in range(width):
-                store(a + v * VECTOR_BYTES, x[v], 0)
-        elif code == LOAD_FLAGS:
+        if code == LOAD_FLAGS:
             for v in range(width):
                 x[v] = load_flags(kind, a + v * n, n if v < width - 1 else last)
         elif code == STORE_FLAGS:
