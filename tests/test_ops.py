@@ -232,3 +232,12 @@ def test_the_softmax_family_at_infinities():
     np.testing.assert_array_equal(ops.softmax(x[0]), [0, 1])
     np.testing.assert_array_equal(ccvnn.grad(ops.logsumexp)(x[0]), [0, 1])
     assert ops.logsumexp(np.zeros(0)) == -np.inf
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("function", [np.add, np.subtract, np.multiply, np.divide, np.maximum])
+def test_one_op_on_long_rows_gives_numpys_bits(function, dtype):
+    x, y = np.random.default_rng(0).standard_normal((2, 3, 1501)).astype(dtype)
+    for args in [(x, y), (x, y[:, :1]), (x[:, :1], y), (x[0, 1:], y[0, 0]), (x[:, 3:], y[0, 3:])]:
+        np.testing.assert_array_equal(ccvnn.jit(function)(*args), function(*args), strict=True)
+    np.testing.assert_array_equal(ccvnn.jit(np.abs)(x), np.abs(x), strict=True)

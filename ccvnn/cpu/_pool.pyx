@@ -48,6 +48,7 @@ cdef extern from * nogil:
 
 cdef enum:
     MAX_THREADS = 256
+    MAX_PARTS = 8 * MAX_THREADS
     POLLS_PER_YIELD = 500
 
 # Long enough to span the Python between two training steps; waking a sleeper takes as long.
@@ -68,6 +69,7 @@ cdef struct Pool:
     int caller_cpu
 
 cdef Pool pool
+cdef int64_t[MAX_PARTS] claimed  # only in a job that has spare parts
 cdef Sleeper[MAX_THREADS] sleepers
 cdef list workers = []
 cdef object roster_lock = threading.RLock()
@@ -86,12 +88,26 @@ cdef inline bint is_open(int64_t offer, int thread) noexcept nogil:
     return offer & 0xFFFFFFFFU != 0 and thread < offer >> 32
 
 
+cdef inline bint has_spare_parts(int parts, int threads) noexcept nogil:
+    return threads < parts <= MAX_PARTS
+
+
+cdef inline int next_part(int64_t offer, int thread) noexcept nogil:
+    """Give a thread its own share first, whose data its caches may still hold from the last job."""
+    cdef int threads = offer >> 32, part = pool.parts * thread // threads
+    if not has_spare_parts(pool.parts, threads):
+        return pool.parts - <int>(offer & 0xFFFFFFFFU)
+    while load(&claimed[part], ORDERED) or exchange(&claimed[part], 1, ORDERED):
+        part = (part + 1) % pool.parts
+    return part
+
+
 cdef void take_parts(int thread) noexcept nogil:
     cdef int64_t offer = load(&pool.offer, ORDERED)
     while is_open(offer, thread):
         # The job cannot end before a part that is taken does, so its fields hold still.
         if replace(&pool.offer, offer, offer - 1):
-            pool.task(pool.job, pool.parts - <int>(offer & 0xFFFFFFFFU), thread)
+            pool.task(pool.job, next_part(offer, thread), thread)
             add(&pool.unfinished, -1, ORDERED)
         offer = load(&pool.offer, ORDERED)
 
@@ -130,6 +146,8 @@ cdef void run_parts(Task task, void* job, int parts, int threads) noexcept nogil
             task(job, part, 0)
         return
     threads = min(threads, parts)
+    for part in range(parts if has_spare_parts(parts, threads) else 0):
+        claimed[part] = part == 0
     pool.caller_cpu = current_cpu()
     pool.task, pool.job, pool.parts, pool.unfinished = task, job, parts, parts - 1
     exchange(&pool.offer, <int64_t>threads << 32 | (parts - 1), ORDERED)

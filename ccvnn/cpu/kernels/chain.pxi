@@ -7,6 +7,7 @@
 
 cdef enum:
     SLOT_BYTES = WIDEST * VECTOR_BYTES
+    STREAMED_VECTORS = 64
 
 
 cdef inline char* located(const Block* block, char** rows, Source x, Py_ssize_t at) noexcept nogil:
@@ -218,6 +219,40 @@ cdef inline void run_short_chain(vector* kind, const Block* b, char** data) noex
         run_block(kind, b, data, 0, 1, length)
 
 
+cdef inline Py_ssize_t stream(vector* kind, int code, const Block* b, char** rows,
+                              Py_ssize_t count) noexcept nogil:
+    cdef const Link* link = <const Link*>b.loop_data
+    cdef char* out = rows[link.result.operand]
+    cdef char* first = rows[link.first.operand]
+    cdef char* second = rows[link.a.operand]
+    cdef Py_ssize_t _, first_step = b.stride[link.first.operand][1] * lanes(kind)
+    cdef Py_ssize_t second_step = b.stride[link.a.operand][1] * lanes(kind)
+    cdef vector x, y
+    for _ in range(count):
+        x = load(kind, first, 0)
+        y = x if code == ABSOLUTE else load(kind, second, 0)
+        x = (x + y if code == ADD else x - y if code == SUBTRACT else x * y if code == MULTIPLY
+             else x / y if code == DIVIDE else absolute(x))
+        store(out, x, 0)
+        out, first, second = out + VECTOR_BYTES, first + first_step, second + second_step
+    return count
+
+
+cdef Py_ssize_t stream_link(vector* kind, const Block* b, char** rows,
+                            Py_ssize_t count) noexcept nogil:
+    """Run a lone cheap link as a plain loop, which reads memory faster. Return the vectors done."""
+    cdef int code = (<const Link*>b.loop_data).code
+    if code == ADD:
+        return stream(kind, ADD, b, rows, count)
+    if code == SUBTRACT:
+        return stream(kind, SUBTRACT, b, rows, count)
+    if code == MULTIPLY:
+        return stream(kind, MULTIPLY, b, rows, count)
+    if code == DIVIDE:
+        return stream(kind, DIVIDE, b, rows, count)
+    return stream(kind, ABSOLUTE, b, rows, count) if code == ABSOLUTE else 0
+
+
 cdef inline void run_chain(vector* kind, const Block* b, char** data) noexcept nogil:
     cdef vector[MAX_OPERANDS][WIDEST] copies
     cdef vector[CHAIN_SLOTS * WIDEST] slots
@@ -234,6 +269,9 @@ cdef inline void run_chain(vector* kind, const Block* b, char** data) noexcept n
             elif row == 0 or b.stride[k][0]:
                 rows[k] = repeated(copies[k], start, b.itemsize[k], length)
         at, left = 0, length
+        if length >= STREAMED_VECTORS * n and (<const Link*>b.loop_data).is_last:
+            at = n * stream_link(kind, b, rows, length // n)
+            left -= at
         while left >= WIDEST * n:
             run_block(kind, b, rows, at, WIDEST, n)
             at, left = at + WIDEST * n, left - WIDEST * n
