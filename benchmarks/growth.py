@@ -27,7 +27,7 @@ STEPS = {
     ),
     "PINN, depth": lambda k: _pinn(burgers(20, 8 * k, 10_000)),
     "PINN, points": lambda k: _pinn(burgers(20, 8, 10_000 * k)),
-    "Small MLP, unrolled steps": lambda k: with_ccvnn.plain(
+    "Small MLP, steps of a scan": lambda k: with_ccvnn.plain(
         regression((16, 64, 64, 1), "tanh", 64, "float32"), "", steps=4 * k
     ),
     "CNN, batch": lambda k: with_ccvnn.classifier(networks.image_cnn(28, 32, 64, 128 * k)),
