@@ -161,8 +161,12 @@ def peak_bytes(action):
 
 
 def test_weights_are_not_copied(path):
-    table = np.arange(2**20, dtype="float32").reshape(4, -1)
-    ccvnn.export(path, {"f": (lambda x: damped(x[:, :3]).sum() + (x @ table).max(1), [X[:1]])})
+    table = np.arange(2**20, dtype="float32").reshape(64, -1)  # far larger than its product
+
+    def f(x):
+        return damped(x[:, :3]).sum() + (np.tile(x, 16) @ table).max(1)
+
+    ccvnn.export(path, {"f": (f, [X[:1]])})
     assert peak_bytes(lambda: Bundle(path)["f"](X[:1])) < table.nbytes / 2
     bundle = Bundle(path)
     assert peak_bytes(lambda: ccvnn.jit(lambda x: bundle["f"](x))(X[:1])) < table.nbytes / 2
