@@ -26,10 +26,14 @@ class _Text(str):
     __repr__ = str.__str__
 
 
+def _described(arguments: Any, spec_of: Callable[[Any], Spec]) -> str:
+    shown = map_leaves(lambda leaf: _Text(spec_of(leaf)), arguments)
+    return f"({', '.join(map(repr, shown))})"
+
+
 def signature(arguments: Any) -> str:
     """Describe traced arguments."""
-    shown = map_leaves(lambda x: _Text(lift(x).node.spec), arguments)
-    return f"({', '.join(map(repr, shown))})"
+    return _described(arguments, lambda x: lift(x).node.spec)
 
 
 class Variant:
@@ -109,7 +113,6 @@ class Variant:
         return trees.decode(self._results, symbols)
 
     def __str__(self) -> str:
-        shown = map_leaves(lambda i: _Text(self._specs[i]), self._arguments)
         notes = [f"{name} >= {n}" for name, n in self._least.items() if n]
         notes += [self.lacks] if self.lacks else []
-        return ", ".join([f"({', '.join(map(repr, shown))})", *notes])
+        return ", ".join([_described(self._arguments, self._specs.__getitem__), *notes])
