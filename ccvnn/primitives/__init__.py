@@ -75,7 +75,7 @@ from ccvnn.primitives.leaves import constant, placeholder, scalar_value, size
 from ccvnn.primitives.linalg import cholesky, det, eigh, inv, slogdet, solve
 from ccvnn.primitives.linear import full
 from ccvnn.primitives.reductions import Reduction, reduce_max, reduce_min, reduce_sum, unbroadcast
-from ccvnn.primitives.results import Multiple, result
+from ccvnn.primitives.results import Call, Multiple, result
 from ccvnn.primitives.running import reduce_prod, running
 from ccvnn.primitives.special import Special, erf, erfc, gammaln, ndtr
 from ccvnn.primitives.ufuncs import (

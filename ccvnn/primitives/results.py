@@ -64,6 +64,19 @@ class Multiple(Primitive):
         raise NotImplementedError
 
 
+class Call(Multiple):
+    """An op that compiles to its first param, a subgraph, and only matters to transforms."""
+
+    def specs(self, node: Node) -> Sequence[Spec]:
+        return [x.spec for x in node.params[0].outputs]
+
+    def body(self, node: Node) -> Graph:
+        return node.params[0]
+
+    def show(self, *params: Any) -> list[str]:
+        return []
+
+
 class Result(Primitive):
     """One result of a node that has several."""
 

@@ -49,7 +49,7 @@ last_order = p.Elementwise(
 )
 
 
-class CustomCall(p.Multiple):
+class CustomCall(p.Call):
     """A subgraph with a derivative of the user's.
 
     The params are three graphs and a count. The first two graphs take the node's inputs: one gives
@@ -57,15 +57,6 @@ class CustomCall(p.Multiple):
     the results' cotangents and the inputs, and gives a cotangent for the first `count` inputs.
     The others are values that the functions captured.
     """
-
-    def specs(self, node: Node) -> Sequence[Spec]:
-        return [x.spec for x in node.params[0].outputs]
-
-    def body(self, node: Node) -> Graph:
-        return node.params[0]
-
-    def show(self, *params: Any) -> list[str]:
-        return []
 
     def pull_all(self, node: Node, cotangents: Maybe) -> Maybe:
         primal, forward, backward, count = node.params

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ccvnn import primitives as p
-from ccvnn.graph import Graph, Node, Spec, next_serial
+from ccvnn.graph import Node, next_serial
 from ccvnn.trace import begin_operation, wrap
 from ccvnn.trace.tree import flatten, unflatten
 from ccvnn.transforms.autodiff import Masked, Maybe, Section
@@ -13,17 +13,8 @@ from ccvnn.transforms.compiled import Transformed, check_callable, transformed
 from ccvnn.transforms.control.scope import read_only
 
 
-class Recomputed(p.Multiple):
+class Recomputed(p.Call):
     """A subgraph whose reverse derivative starts again from its inputs."""
-
-    def specs(self, node: Node) -> Sequence[Spec]:
-        return [x.spec for x in node.params[0].outputs]
-
-    def body(self, node: Node) -> Graph:
-        return node.params[0]
-
-    def show(self, *params: Any) -> list[str]:
-        return []
 
     def around(self, outputs: Sequence[Node], since: int) -> list[Node]:
         """Return the outputs, with what has been made for them from `since` on as the subgraph."""
