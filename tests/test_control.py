@@ -392,3 +392,20 @@ def test_errors(function, message):
 def test_a_generator_is_refused_inside():
     with pytest.raises(TypeError, match="Draw outside"):
         jit(lambda rng: scan(lambda s, _: (s + rng.random(), None), 0.0, length=3))(rng)
+
+
+def test_a_mapped_array_that_a_branch_also_reads_whole():
+    def f(a):
+        return ccvnn.vmap(lambda r: ccvnn.cond(r[0] > 0, lambda: a @ r, lambda: r))(a)
+
+    assert ccvnn.jit(f)(np.array([[1.0, 2], [-3, 9]])).tolist() == [[5, 15], [-3, 9]]
+
+
+def test_a_mapped_array_that_a_loop_also_reads_whole():
+    def f(a):
+        def grown(r):
+            return ccvnn.while_loop(lambda x: x[0] < 4, lambda x: x + a[1] + r, r)
+
+        return ccvnn.vmap(grown)(a)
+
+    assert ccvnn.jit(f)(np.array([[1.0, 2], [5, 9]])).tolist() == [[7, 13], [5, 9]]

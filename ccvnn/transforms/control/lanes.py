@@ -4,6 +4,8 @@ All of them then run it. An idle lane does so on inputs that are known to be sou
 fail, loop for ever, or put a NaN into the gradient of a weight that all lanes share.
 """
 
+from collections.abc import Sequence
+
 from ccvnn import primitives as p
 from ccvnn.graph import Node
 
@@ -18,13 +20,17 @@ def any_in_lane(flags: Node) -> Node:
     return p.reduce_max(flags, range(1, flags.ndim))
 
 
-def stand_in(active: Node, inputs: list[Node]) -> list[Node]:
-    """Give the idle lanes the inputs of an active one, if there is any."""
+def stand_in(active: Node, inputs: Sequence[Node], has_lanes: Sequence[bool]) -> list[Node]:
+    """Give the idle lanes the inputs of an active one, if there is any.
+
+    One node may be an input twice, with lanes and as a whole, so inputs are known by position.
+    """
     (count,) = active.shape
     if count == 0:
-        return inputs
+        return list(inputs)
     lane = p.reduce_max(p.where(active, p.iota(count), 0), [0])
-    return [
-        by_lane(active, x, p.stop_gradient(p.gather(x, p.reshape(lane, [1] * x.ndim), 0)))
-        for x in inputs
-    ]
+
+    def sound(x: Node) -> Node:
+        return by_lane(active, x, p.stop_gradient(p.gather(x, p.reshape(lane, [1] * x.ndim), 0)))
+
+    return [sound(x) if varies else x for x, varies in zip(inputs, has_lanes, strict=True)]

@@ -74,13 +74,14 @@ class Loop(p.Loop):
             pairs = zip(sequences, of_sequences, strict=True)
             sequences = [p.move_axis(x, 0, 1) if has_lanes else x for x, has_lanes in pairs]
 
-        sound: dict[Node, Node] = {}
+        sound = first
         if is_ragged and not sequences:
-            varying = [*first[1:], *itertools.compress(whole, of_whole)]
-            sound = dict(zip(varying, stand_in(any_in_lane(first[0]), varying), strict=True))
+            started = any_in_lane(first[0])
+            sound = stand_in(started, first, [False, *of_first[1:]])
+            whole = stand_in(started, whole, of_whole)
         loop = OpenLoop(length, reverse)
-        old = [loop.carry(sound.get(x, x) if i else x) for i, x in enumerate(first)]
-        arguments = [*old, *map(loop.slice, sequences), *[sound.get(x, x) for x in whole]]
+        old = list(map(loop.carry, sound))
+        arguments = [*old, *map(loop.slice, sequences), *whole]
         new, loop.stepped, loop.summed = self.results_of(node, p.inline_batched(body, arguments))
         loop.new = [p.broadcast(x, like.shape) for x, like in zip(new, old, strict=True)]
 

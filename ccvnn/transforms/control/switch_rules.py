@@ -72,9 +72,7 @@ def _for_lanes(graph: Graph, operands: Sequence[Node], active: Node) -> list[Nod
 
     is_wanted = p.reduce_max(active, [0])
     since = next_serial()
-    varying = [x for x, like in zip(operands, graph.inputs, strict=True) if x.ndim > like.ndim]
-    sound = dict(zip(varying, stand_in(active, varying), strict=True))
-    values = list(
-        map(p.broadcast, p.inline_batched(graph, [sound.get(x, x) for x in operands]), shapes)
-    )
+    has_lanes = [x.ndim > like.ndim for x, like in zip(operands, graph.inputs, strict=True)]
+    sound = stand_in(active, operands, has_lanes)
+    values = list(map(p.broadcast, p.inline_batched(graph, sound), shapes))
     return p.branch(is_wanted, [[p.full(x.shape, 0, x) for x in values], values], since)
