@@ -9,7 +9,7 @@ from ccvnn.cli.formats import opened, progress
 from ccvnn.exchange import safetensors
 from ccvnn.exchange.atomic import in_place_of
 from ccvnn.exchange.source import Source
-from ccvnn.store import Store, codecs
+from ccvnn.store import Store, codecs, suffixes
 
 ARCHIVE_CODECS = {".npz": (None, "plain", "zip"), ".safetensors": (None, "plain")}
 
@@ -20,6 +20,8 @@ def convert(source: Path, target: Path, codec: str | None, force: bool) -> int:
     codecs.chain(codec)
     if codec not in ARCHIVE_CODECS.get(suffix, [codec]):
         raise ValueError(f"{suffix} files cannot hold the codec {codec}")
+    if suffix not in ARCHIVE_CODECS:
+        suffixes.check(target, suffixes.TENSOR_FILE)
     _check_target(source, target, force)
     with in_place_of(target) as draft, opened(source) as tensors:
         infos = {name: tensors.info(name) for name in tensors}

@@ -8,8 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 from tqdm import tqdm
 
-from ccvnn.cli.formats import holds_bundle, opened, progress
-from ccvnn.exchange.bundles import Bundle
+from ccvnn.cli.formats import opened, progress
+from ccvnn.exchange import safetensors
+from ccvnn.exchange.bundles.container import Manifest, is_bundle
+from ccvnn.exchange.bundles.loading import variants_of
+from ccvnn.exchange.bundles.variants import Variant
 from ccvnn.exchange.source import Source
 from ccvnn.store import FormatError, Info, Store, streaming
 
@@ -20,11 +23,12 @@ def ls(file: Path) -> int:
     """List a file's tensors and a bundle's entry points, without reading the data."""
     with opened(file) as source:
         infos, faults = _infos(source, source)
-    if bundle := _bundle(file, faults):
-        print(f"bundle {_shown(bundle.name)}, id {bundle.id}")
-        for name in bundle:
-            for signature in bundle.signatures(name):
-                print(f"  {_shown(name)}{_shown(signature)}")
+        manifest, entries = _bundle(source, faults)
+    if manifest:
+        print(f"bundle {_shown(manifest.name)}, id {manifest.id}")
+    for name, variants in entries.items():
+        for variant in variants:
+            print(f"  {_shown(name)}{_shown(str(variant))}")
     table = [("dtype", "shape", "codec", "bytes", "name")]
     for name, info in infos.items():
         codec = (info.codec or "plain") + " (external)" * info.external
@@ -43,15 +47,22 @@ def verify(file: Path) -> int:
     """Read every tensor in a file, check a bundle's graphs, and report what is damaged."""
     with opened(file) as source:
         infos, faults = _infos(source, source)
-        sound = []
+        manifest, _ = _bundle(source, faults)
+        sound = checked = 0
         for name in progress({name: info.stored_bytes for name, info in infos.items()}):
             try:
                 if isinstance(source, Store) and not infos[name].readable:
                     source.read_encoded(name)
                     tqdm.write(f"{_shown(name)}: not decoded ({infos[name].codec or 'its dtype'})")
                 else:
-                    source.read(name)
-                    sound.append(infos[name])
+                    array = source.read(name)
+                    sound += 1
+                    if manifest and name in manifest.specs:
+                        manifest.check(name, array)
+                        checked += 1
+                    else:
+                        checked += infos[name].checksummed
+                    del array
             except (FormatError, FileNotFoundError) as error:
                 faults.append(str(error))
         try:
@@ -59,15 +70,7 @@ def verify(file: Path) -> int:
                 source.check()
         except FormatError as error:
             faults.append(str(error))
-    checked = sum(info.checksummed for info in sound)
-    if bundle := _bundle(file, faults):
-        for name in bundle.weights:
-            try:
-                bundle.weights[name]
-                checked += 1
-            except FormatError as error:
-                faults.append(str(error))
-    summary = f"{_tensors(len(sound))} read, {checked} against checksums; faults: {len(faults)}"
+    summary = f"{_tensors(sound)} read, {checked} against checksums; faults: {len(faults)}"
     print(*faults, summary, sep="\n")
     return int(bool(faults))
 
@@ -123,13 +126,15 @@ def _compare_values(a: NDArray[Any], b: NDArray[Any], rtol: float, atol: float) 
     return [f"{count:,} of {a.size:,} values differ, by up to {largest:.3g}"] if count else []
 
 
-def _bundle(file: Path, faults: list[str]) -> Bundle | None:
-    """Open a file if it is a bundle, or note why that fails."""
-    try:
-        return Bundle(file) if holds_bundle(file) else None
-    except FormatError as error:
-        faults.append(str(error))
-        return None
+def _bundle(source: Source, faults: list[str]) -> tuple[Manifest | None, dict[str, list[Variant]]]:
+    """Return a bundle's manifest and entry points, or note why that fails."""
+    if isinstance(source, safetensors.Reader) and is_bundle(source):
+        try:
+            manifest = Manifest(source)
+            return manifest, variants_of(manifest)
+        except FormatError as error:
+            faults.append(str(error))
+    return None, {}
 
 
 def _infos(source: Source, names: Iterable[str]) -> tuple[dict[str, Info], list[str]]:

@@ -24,6 +24,8 @@ DTYPES = {
     "BF16": "bfloat16",
     "F8_E4M3": "float8_e4m3fn",
     "F8_E5M2": "float8_e5m2",
+    "F8_E4M3FNUZ": "float8_e4m3fnuz",
+    "F8_E5M2FNUZ": "float8_e5m2fnuz",
     "F8_E8M0": "float8_e8m0fnu",
     "C64": "complex64",
 }
@@ -52,7 +54,7 @@ class Reader:
             file.seek(start)
             return file.read(length)
 
-        return cls(fetch, os.fstat(file.fileno()).st_size, file.name)
+        return cls(fetch, os.fstat(file.fileno()).st_size, os.fsdecode(file.name))
 
     @classmethod
     def of_buffer(cls, buffer: Any, label: str) -> Self:

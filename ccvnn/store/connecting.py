@@ -7,10 +7,8 @@ import stat
 from contextlib import closing
 from pathlib import Path
 
+from ccvnn.store import locks, suffixes
 from ccvnn.store.errors import FormatError, error_name
-
-# SQLite ignores Ctrl-C while it waits for a lock, so it waits this long and then is asked again.
-PATIENCE = 0.2
 
 WRITER_SETTINGS = (
     "PRAGMA synchronous = EXTRA",
@@ -29,7 +27,7 @@ NEW_FILE_SETTINGS = (
 def connect(path: Path, options: str) -> sqlite3.Connection:
     connection = sqlite3.connect(
         f"{path.as_uri()}?{options}",
-        timeout=PATIENCE,
+        timeout=0,  # SQLite would wait afresh for each page that it writes, and ignore Ctrl-C
         uri=True,
         isolation_level=None,
         check_same_thread=False,
@@ -39,7 +37,10 @@ def connect(path: Path, options: str) -> sqlite3.Connection:
 
 
 def check_access(path: Path, write: bool) -> None:
-    """Raise the error that `open` would. SQLite's own does not say what is wrong."""
+    """Raise the error that `open` would, or say why no tensor file can be made here.
+
+    SQLite's own error does not say what is wrong.
+    """
     creating = write and not path.exists()
     target = path.parent if creating else path
     mode = target.stat().st_mode
@@ -50,6 +51,10 @@ def check_access(path: Path, write: bool) -> None:
         raise FormatError(f"{path} is not a tensor file: it is a pipe, a socket or a device")
     if not os.access(target, os.W_OK if write else os.R_OK):
         raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), str(target))
+    if creating or (write and not path.stat().st_size):
+        suffixes.check(path, suffixes.TENSOR_FILE)
+    if creating and locks.are_missing_in(target):
+        raise locks.NoLocksError(path)
 
 
 def beside(path: Path, suffix: str) -> Path:
@@ -57,17 +62,22 @@ def beside(path: Path, suffix: str) -> Path:
     return Path(f"{path.resolve()}{suffix}")
 
 
-def connect_to_read(path: Path) -> tuple[sqlite3.Connection, bool]:
+def side_files(path: Path) -> list[Path]:
+    """Return where external data may be: beside the path as given, or beside what it links to."""
+    return [Path(f"{each}-tensordata") for each in (path, path.resolve())]
+
+
+def connect_to_read(path: Path, has_locks: bool) -> tuple[sqlite3.Connection, bool]:
     """Return a read-only connection, and whether it is blind to other programs' writes.
 
     We never turn on the write-ahead log, but others may have. SQLite then makes two files beside
     the database merely to read it, unless it is told to do without locks.
     """
     if not _uses_log(path):
-        return connect(path, "mode=ro"), False
+        return connect(path, "mode=ro" if has_locks else "mode=ro&vfs=unix-none"), not has_locks
     if not beside(path, "-wal").exists():
         return connect(path, "mode=ro&immutable=1"), True
-    if beside(path, "-shm").exists():
+    if has_locks and beside(path, "-shm").exists():
         return connect(path, "mode=ro&readonly_shm=1"), False
     connection = connect(path, "mode=ro&vfs=unix-none")
     connection.execute("PRAGMA locking_mode = EXCLUSIVE")  # keeps the log's index in memory

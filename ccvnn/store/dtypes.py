@@ -27,7 +27,10 @@ def name_of(dtype: DType) -> str:
         objects = ", and objects are never pickled" if dtype.hasobject else ""
         raise TypeError(f"only numbers and booleans can be stored, not dtype {dtype}{objects}")
     name = dtype.newbyteorder("=").name
-    if dtype.char in "gG" and np.finfo(dtype).nmant != np.finfo(float).nmant:
+    if (
+        dtype.type in (np.longdouble, np.clongdouble)
+        and np.finfo(dtype).nmant != np.finfo(float).nmant
+    ):
         name += f"/{np.finfo(dtype).nmant}"  # long doubles of one size differ between processors
     return name if dtype.isnative else f">{name}"
 

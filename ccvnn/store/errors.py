@@ -17,6 +17,10 @@ def error_name(error: BaseException | None) -> str:
     return getattr(error, "sqlite_errorname", "")
 
 
+def still_locked(file: str) -> TimeoutError:
+    return TimeoutError(f"{file} is still locked by another reader or writer")
+
+
 def translate(error: sqlite3.Error, file: str) -> Exception:
     """Return the built-in exception that says what an error of SQLite's means."""
     if isinstance(error, sqlite3.ProgrammingError):
@@ -25,7 +29,7 @@ def translate(error: sqlite3.Error, file: str) -> Exception:
         case ["FULL"]:
             return OSError(errno.ENOSPC, "The disk is full", file)
         case ["BUSY" | "LOCKED", *_]:
-            return TimeoutError(f"{file} is still locked by another reader or writer")
+            return still_locked(file)
         case ["READONLY", "DBMOVED"]:
             return FileNotFoundError(errno.ENOENT, "The file was moved, replaced or deleted", file)
         case ["READONLY" | "PERM", *_]:

@@ -6,7 +6,7 @@ import math
 import struct
 from pathlib import Path
 
-from ccvnn.store import codecs
+from ccvnn.store import codecs, connecting
 from ccvnn.store.codecs import EXTERNAL
 from ccvnn.store.codecs.palettes import Palette
 from ccvnn.store.database import Database
@@ -49,6 +49,7 @@ def segments(database: Database, name: str, head: bytes, offset: int, length: in
         raise FormatError("its data is in a side file, which a database in memory cannot have")
     start = database.trailer()
     path = database.path if start else _side_file(database.path, name)
+    database.check_external(path)
     start, size = (start or 0) + offset, path.stat().st_size
     if start + length > size:
         raise FormatError(
@@ -57,13 +58,25 @@ def segments(database: Database, name: str, head: bytes, offset: int, length: in
         )
     return [
         Segment(lambda: io.BytesIO(head), len(head)),
-        Segment(lambda: path.open("rb", buffering=0), length, start),
+        Segment(lambda: _ExternalFile(path, database), length, start),
     ]
 
 
+class _ExternalFile(io.FileIO):
+    """A file whose bytes have no checksums, so that only its stamp shows it to be another."""
+
+    def __init__(self, path: Path, database: Database) -> None:
+        super().__init__(path)
+        self._path, self._database = path, database
+
+    def read(self, size: int | None = -1, /) -> bytes:
+        data = super().read(size)
+        self._database.check_external(self._path)
+        return data
+
+
 def _side_file(path: Path, name: str) -> Path:
-    """Look beside the path as it was given, and then beside what it links to."""
-    candidates = [Path(f"{each}-tensordata") for each in (path, path.resolve())]
+    candidates = connecting.side_files(path)
     for candidate in candidates:
         if candidate.is_file():
             return candidate

@@ -26,9 +26,11 @@ class Store(MutableMapping[str, NDArray[Any]]):
         A connection stays the caller's: it is never closed, and writes made inside the caller's
         transaction become part of it.
     mode : {"r", "a"}
-        "r" reads, and changes nothing on disk. "a" also creates and updates.
+        "r" reads, and changes nothing on disk. "a" also creates and updates. No file is created
+        under the suffix of another format, such as .npz.
     timeout : float
-        Seconds to wait for other readers and writers, before raising `TimeoutError`.
+        Seconds that opening, or one transaction, may wait in all for other readers and writers,
+        before raising `TimeoutError`.
 
     Examples
     --------

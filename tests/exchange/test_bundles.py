@@ -2,6 +2,7 @@ import dataclasses
 import gc
 import os
 import pickle
+import shutil
 import subprocess
 import sys
 import tracemalloc
@@ -137,6 +138,50 @@ def test_an_entry_point_can_be_transformed_pickled_and_exported_again(model, pat
     assert_same(ours, theirs)
 
 
+@pytest.mark.parametrize("check", [True, False])
+@pytest.mark.parametrize("called_first", [True, False])
+@pytest.mark.parametrize("width", [8, 3000])
+def test_a_copy_over_an_open_file_changes_nothing(path, check, called_first, width):
+    """`cp` writes into the file that is there. A shorter one would be SIGBUS to a mapping."""
+    old, new = (nn.Dense(n).build(X, rng=seed) for seed, n in enumerate([3000, width]))
+    ccvnn.export(path, {"f": (old, [ROWS])})
+    ccvnn.export(other := path.with_name("other"), {"f": (new, [ROWS])})
+    bundle = Bundle(path, check=check)
+    if called_first:
+        bundle["f"](X)
+    shutil.copyfile(other, path)
+    assert_same(bundle["f"](X), old(X))
+    np.testing.assert_equal(dict(bundle.weights), old.parameters())
+    assert_same(Bundle(path)["f"](X), new(X))
+
+
+@pytest.mark.parametrize("cut", [0, 1000])
+def test_a_copy_over_a_file_that_is_being_opened_is_an_error(model, path, monkeypatch, cut):
+    def overwritten(*arguments, read=os.preadv):
+        monkeypatch.undo()
+        path.write_bytes(bytes(path.stat().st_size - cut))
+        os.utime(path, (0, 0))
+        return read(*arguments)
+
+    monkeypatch.setattr(os, "preadv", overwritten)
+    with pytest.raises(OSError, match=r"changed .* while it was read"):
+        Bundle(path, check=False)
+
+
+def test_a_file_that_threads_read_in_pieces(path):
+    table = np.arange(2**21 + 2**19 + 3.0)
+    ccvnn.export(path, {"f": (lambda i: ccvnn.numpy.array(table)[i], [0])})
+    assert Bundle(path)["f"](-1) == table[-1]
+
+
+@pytest.mark.parametrize("suffix", [".onnx", ".npz", ".PT", ".sqlite3"])
+def test_the_suffix_of_another_format_is_refused(model, path, suffix):
+    with pytest.raises(ValueError, match=r"writes safetensors\. Name it m\.safetensors"):
+        ccvnn.export(path.with_name(f"m{suffix}"), {"f": (model, [ROWS])})
+    assert list(path.parent.iterdir()) == [path]
+    assert_same(Bundle(path.rename(path.with_suffix(suffix)))["predict"](X), model(X))
+
+
 def test_a_buffer_is_borrowed_and_kept_alive(model, path):
     buffer = np.fromfile(path, np.uint8)
     bundle = Bundle(buffer)
@@ -160,14 +205,15 @@ def peak_bytes(action):
         tracemalloc.stop()
 
 
-def test_weights_are_not_copied(path):
+def test_weights_are_held_once(path):
     table = np.arange(2**20, dtype="float32").reshape(64, -1)  # far larger than its product
 
     def f(x):
         return damped(x[:, :3]).sum() + (np.tile(x, 16) @ table).max(1)
 
     ccvnn.export(path, {"f": (f, [X[:1]])})
-    assert peak_bytes(lambda: Bundle(path)["f"](X[:1])) < table.nbytes / 2
+    assert peak_bytes(lambda: Bundle(path)["f"](X[:1])) < 2 * table.nbytes
+    assert peak_bytes(lambda: Bundle(np.memmap(path, mode="r"))["f"](X[:1])) < table.nbytes / 2
     bundle = Bundle(path)
     assert peak_bytes(lambda: ccvnn.jit(lambda x: bundle["f"](x))(X[:1])) < table.nbytes / 2
 

@@ -67,6 +67,12 @@ def test_slices_dtypes_and_out(connection, shape, codec):
         assert_same(out, x[rows].astype(float))
 
 
+def test_every_type_of_ml_dtypes_comes_back(connection):
+    kinds = [x for x in vars(ml_dtypes).values() if isinstance(x, type) and np.generic in x.__mro__]
+    ccvnn.save(connection, {kind.__name__: np.ones(2, kind) for kind in kinds})
+    assert [x.dtype for x in ccvnn.load(connection).values()] == kinds
+
+
 def test_out_is_checked(connection):
     store = ccvnn.Store(connection, "a")
     store.update(x=np.full(3, 1.5), b=np.full(3, 1.5, ml_dtypes.bfloat16))

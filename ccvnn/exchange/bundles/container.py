@@ -13,10 +13,11 @@ from numpy.typing import NDArray
 from ccvnn.cpu import get_num_threads
 from ccvnn.exchange import safetensors
 from ccvnn.exchange.bundles.fields import DTYPES
+from ccvnn.graph import Spec
 from ccvnn.store import FormatError, Info, UnsupportedError
 from ccvnn.trace import Variable
 
-THREADED_BYTES = 16 << 20  # hashing less would not repay starting threads
+THREADED_BYTES = 16 << 20  # reading or hashing less would not repay starting threads
 VERSION = "1"
 VERSION_KEY, NAME_KEY, ID_KEY, MANIFEST_KEY = (
     f"ccvnn.{key}" for key in ("version", "name", "id", "manifest")
@@ -33,7 +34,7 @@ def is_bundle(reader: safetensors.Reader) -> bool:
     return isinstance(reader.metadata, dict) and VERSION_KEY in reader.metadata
 
 
-def _record(array: NDArray[Any], digest: Any) -> dict[str, Any]:
+def _record(array: NDArray[Any] | Spec, digest: Any) -> dict[str, Any]:
     return {"dtype": array.dtype.name, "shape": list(array.shape), "checksum": digest}
 
 
@@ -90,7 +91,7 @@ class Pool:
 
 
 class Borrowed(Variable):
-    """A variable whose read-only storage belongs to a file or a buffer."""
+    """A variable whose read-only storage is part of a bundle's bytes."""
 
     __slots__ = ()
 
@@ -99,12 +100,12 @@ class Borrowed(Variable):
         self._array.flags.writeable = False
 
 
-class Contents(Mapping[str, NDArray[Any]]):
-    """A file's weights and its entry points as stored. Only the latter are left to be checked."""
+class Manifest:
+    """What a bundle's header says. Only the entry points are left to be checked."""
 
-    __slots__ = ("_unchecked", "entries", "id", "label", "name", "variables")
+    __slots__ = ("_digests", "entries", "id", "label", "name", "specs")
 
-    def __init__(self, reader: safetensors.Reader, *, check: bool) -> None:
+    def __init__(self, reader: safetensors.Reader) -> None:
         self.label = label = reader.label
         if not is_bundle(reader):
             raise FormatError(f"{label} is a safetensors file, but has no graphs: not a bundle")
@@ -126,29 +127,43 @@ class Contents(Mapping[str, NDArray[Any]]):
         except (ValueError, TypeError, KeyError, RecursionError):
             raise FormatError(f"{label} is damaged: its manifest is malformed") from None
 
-        present = {name: reader.read(name) for name in reader if name in records}
+        infos = {name: reader.info(name) for name in reader if name in records}
+        found = {name: Spec(x.shape, np.dtype(x.dtype)) for name, x in infos.items()}
         for name, record in records.items():
-            array = present.get(name)
-            if array is None or record != _record(array, digests[name]):
+            spec = found.get(name)
+            if spec is None or record != _record(spec, digests[name]):
                 raise FormatError(f"{label} is damaged: tensor {name!r} is missing or misshapen")
-            if array.dtype.name not in DTYPES:
-                raise UnsupportedError(f"tensor {name!r} in {label} has the dtype {array.dtype}")
-        self.variables = {name: Borrowed(present[name]) for name in records}
-        self._unchecked = digests if check else {}
+            if spec.dtype.name not in DTYPES:
+                raise UnsupportedError(f"tensor {name!r} in {label} has the dtype {spec.dtype}")
+        self.specs = {name: found[name] for name in records}
+        self._digests = digests
+
+    def check(self, name: str, array: NDArray[Any]) -> None:
+        """Compare a weight with its checksum."""
+        if checksum(array) != self._digests[name]:
+            raise FormatError(f"{self.label} is damaged: tensor {name!r} fails its checksum")
+
+
+class Contents(Mapping[str, NDArray[Any]]):
+    """A bundle's manifest and its weights, each of which is checked when it is first needed."""
+
+    __slots__ = ("_unchecked", "manifest", "variables")
+
+    def __init__(self, manifest: Manifest, reader: safetensors.Reader, *, check: bool) -> None:
+        self.manifest = manifest
+        self.variables = {name: Borrowed(reader.read(name)) for name in manifest.specs}
+        self._unchecked = set(manifest.specs if check else ())
 
     def check(self, names: Iterable[str]) -> None:
         """Compare weights with their checksums, unless that has been done."""
-        due = {name: digest for name in names if (digest := self._unchecked.get(name)) is not None}
+        due = [name for name in dict.fromkeys(names) if name in self._unchecked]
         arrays = [self.variables[name].array for name in due]
         if sum(array.nbytes for array in arrays) < THREADED_BYTES:
-            found = list(map(checksum, arrays))
+            list(map(self.manifest.check, due, arrays))
         else:
             with ThreadPoolExecutor(get_num_threads()) as pool:
-                found = list(pool.map(checksum, arrays))
-        for name, digest in zip(due, found, strict=True):
-            if digest != due[name]:
-                raise FormatError(f"{self.label} is damaged: tensor {name!r} fails its checksum")
-            self._unchecked.pop(name, None)
+                list(pool.map(self.manifest.check, due, arrays))
+        self._unchecked.difference_update(due)
 
     def __getitem__(self, name: str) -> NDArray[Any]:
         self.check([name])

@@ -1,37 +1,47 @@
 """Opening a bundle and calling its entry points."""
 
-import mmap
-import os
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 from numpy.typing import NDArray
 
 from ccvnn import primitives as p
-from ccvnn.exchange import safetensors
-from ccvnn.exchange.bundles.container import Contents
+from ccvnn.exchange.bundles.container import Contents, Manifest
 from ccvnn.exchange.bundles.fields import Sizes, shown
+from ccvnn.exchange.bundles.sources import contents_of
 from ccvnn.exchange.bundles.variants import Variant, signature
 from ccvnn.graph import Node
 from ccvnn.store import FormatError
-from ccvnn.store.identify import kind_of_file
 from ccvnn.trace import begin_operation
 from ccvnn.trace.checks import require
 from ccvnn.transforms.compiled import Jitted
 
 
+def variants_of(manifest: Manifest) -> dict[str, list[Variant]]:
+    """Return each entry point's variants, checked. That takes none of the weights."""
+
+    def stand_in(name: str) -> Node:
+        require(name in manifest.specs, f"there is no tensor {shown(name)}")
+        return p.placeholder(manifest.specs[name])
+
+    variants = {}
+    for name, stored in manifest.entries.items():
+        try:
+            require(type(stored) is list and stored, "it has no variants")
+            variants[name] = [Variant(each, stand_in) for each in stored]
+        except ValueError as error:
+            where = f"in the entry point {shown(name)}"
+            raise FormatError(f"{manifest.label} is damaged, {where}: {error}") from None
+    return variants
+
+
 class EntryPoint:
     """A traceable function that picks a variant by its arguments."""
 
-    def __init__(self, name: str, stored: Any, contents: Contents) -> None:
+    def __init__(self, name: str, variants: list[Variant], contents: Contents) -> None:
         self.__qualname__ = name
         self._contents = contents
-        try:
-            require(type(stored) is list and stored, "it has no variants")
-            self.variants = [Variant(each, self._stand_in) for each in stored]
-        except ValueError as error:
-            where = f"in the entry point {shown(name)}"
-            raise FormatError(f"{contents.label} is damaged, {where}: {error}") from None
+        self.variants = variants
 
     def __call__(self, *args: Any) -> Any:
         begin_operation()
@@ -52,14 +62,10 @@ class EntryPoint:
         try:
             results = variant.run(inputs, sizes, weight)
         except ValueError as error:
-            where = f"{self.__qualname__!r} in {self._contents.label}"
+            where = f"{self.__qualname__!r} in {self._contents.manifest.label}"
             raise FormatError(f"{where} is damaged, or cannot take {sizes}: {error}") from None
         self._contents.check(used)
         return results
-
-    def _stand_in(self, name: str) -> Node:
-        require(name in self._contents.variables, f"there is no tensor {shown(name)}")
-        return p.placeholder(self._contents.variables[name].spec)
 
 
 class Bundle(Mapping[str, Jitted]):
@@ -72,8 +78,8 @@ class Bundle(Mapping[str, Jitted]):
     Parameters
     ----------
     source : path or buffer
-        A file is memory-mapped: replace it, as `export` does, and never write into it. A buffer is
-        borrowed without a copy, and kept alive.
+        A file is read here, so what later happens to it does not matter. A buffer, such as a
+        `numpy.memmap`, is borrowed without a copy, and kept alive.
     check : bool
         Whether to compare each weight with its checksum when it is first used, which reads it all.
 
@@ -94,13 +100,13 @@ class Bundle(Mapping[str, Jitted]):
     __slots__ = ("_entries", "id", "name", "weights")
 
     def __init__(self, source: Any, *, check: bool = True) -> None:
-        contents = Contents(_reader(source), check=check)
-        self.name: str = contents.name
-        self.id: str = contents.id
+        contents = contents_of(source, check=check)
+        self.name: str = contents.manifest.name
+        self.id: str = contents.manifest.id
         self.weights: Mapping[str, NDArray[Any]] = contents
         self._entries = {
-            name: Jitted(EntryPoint(name, stored, contents))
-            for name, stored in contents.entries.items()
+            name: Jitted(EntryPoint(name, variants, contents))
+            for name, variants in variants_of(contents.manifest).items()
         }
 
     def signatures(self, name: str) -> list[str]:
@@ -123,22 +129,3 @@ class Bundle(Mapping[str, Jitted]):
 
     def __repr__(self) -> str:
         return f"<bundle {self.name!r} with {', '.join(map(repr, self._entries))}>"
-
-
-def _reader(source: Any) -> safetensors.Reader:
-    label = "the buffer"
-    if isinstance(source, str | os.PathLike):
-        label = os.fsdecode(source)
-        with open(source, "rb") as file:
-            is_empty = not os.fstat(file.fileno()).st_size  # which cannot be mapped
-            source = b"" if is_empty else mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-    try:
-        return safetensors.Reader.of_buffer(source, label)
-    except TypeError:
-        kind = type(source).__name__
-        raise TypeError(f"a bundle opens a path or a contiguous buffer, not a {kind}") from None
-    except FormatError:
-        other = kind_of_file(bytes(memoryview(source).cast("B")[:512]))
-        if other and not other.startswith(("a bundle", "a safetensors")):
-            raise FormatError(f"{label} is not a bundle: it is {other}") from None
-        raise FormatError(f"{label} is not a bundle, or is damaged or cut short") from None

@@ -8,8 +8,10 @@ from typing import Any
 from ccvnn.exchange.atomic import in_place_of
 from ccvnn.exchange.bundles import graphs, trees
 from ccvnn.exchange.bundles.container import Pool
-from ccvnn.exchange.bundles.loading import Bundle
+from ccvnn.exchange.bundles.loading import variants_of
+from ccvnn.exchange.bundles.sources import manifest_of
 from ccvnn.exchange.tracing import Traced, trace_on_specs
+from ccvnn.store import suffixes
 
 
 def export(
@@ -22,6 +24,7 @@ def export(
     Parameters
     ----------
     path : path
+        The file is a safetensors file, so the suffix of another format, such as .onnx, is refused.
     entries : dict
         Maps the name of each entry point to ``(function, specs)``, or to a list of such variants.
         The function may be a model, which runs in test mode. `specs` has a `Spec`, an example or
@@ -41,6 +44,7 @@ def export(
         raise TypeError('export needs entry points by name: {"predict": (function, [spec])}')
     if not isinstance(name, str | None):
         raise TypeError(f"a name is a string, not {name!r}")
+    suffixes.check(Path(path), suffixes.SAFETENSORS)
     with in_place_of(Path(path)) as draft:
         traces = {key: _traced(key, given) for key, given in entries.items()}
         pool = Pool()
@@ -49,7 +53,8 @@ def export(
                 pool.add_weights(trace.weights, entry)
         stored = {key: [_stored(x, pool) for x in variants] for key, variants in traces.items()}
         pool.write(draft, Path(path).stem if name is None else name, stored)
-        Bundle(draft)  # so that what passes a limit is refused now, and not where it is used
+        with draft.open("rb") as file:  # what passes a limit is refused now, not where it is used
+            variants_of(manifest_of(file))
 
 
 def _traced(name: str, given: Any) -> list[Traced]:

@@ -13,6 +13,7 @@ from ccvnn.exchange.atomic import in_place_of
 from ccvnn.exchange.onnx.translations import Writer
 from ccvnn.exchange.tracing import Traced, trace_on_specs
 from ccvnn.graph import Dim, Node
+from ccvnn.store import suffixes
 
 OPSET, IR_VERSION = 18, 8  # the first with bitwise operators and a scatter by maximum
 MAX_BYTES = 2**31 - 2**24  # of weights: a protocol buffer holds 2 GB, nodes included
@@ -42,6 +43,7 @@ def save(
     NotImplementedError
         Lists every operation that ONNX cannot express, each with a line that uses it.
     """
+    suffixes.check(Path(path), suffixes.ONNX)
     model = _model(trace_on_specs(fn, specs), input_names, output_names)
     with in_place_of(Path(path)) as draft:
         draft.write_bytes(model.SerializeToString())
