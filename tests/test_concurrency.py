@@ -2,17 +2,14 @@
 
 import concurrent.futures
 import multiprocessing
-import os
-import subprocess
 import sys
-import textwrap
 
 import numpy as np
 import pytest
-import threadpoolctl
 
 import ccvnn
 from tests.checks import assert_same
+from tests.processes import run_script
 
 
 @ccvnn.jit
@@ -22,16 +19,6 @@ def work(x):
 
 def data(seed):
     return np.random.default_rng(seed).standard_normal((20_011, 16)).astype("float32")
-
-
-def run_script(script, **environment):
-    prelude = "import os, signal, sys, threading, time\nimport numpy as np\n"
-    command = [sys.executable, "-c", prelude + textwrap.dedent(script)]
-    done = subprocess.run(
-        command, env=os.environ | environment, capture_output=True, text=True, timeout=120
-    )
-    assert done.returncode == 0, done.stderr
-    return done.stdout.split()
 
 
 def test_the_same_bits_from_any_number_of_callers(threads):
@@ -58,23 +45,6 @@ def test_process_pools(method):
     with multiprocessing.get_context(method).Pool(2) as pool:
         assert_same(pool.map_async(work, arrays).get(120), expected)
     assert_same(work(arrays[0]), expected[0])
-
-
-COUNT_THREADS = """
-    import ccvnn
-    ccvnn.ops.exp(np.ones(1_000_000))
-    print(ccvnn.get_num_threads(), threading.active_count())
-"""
-
-
-def test_omp_num_threads_caps_the_threads():
-    assert run_script(COUNT_THREADS, OMP_NUM_THREADS="1") == ["1", "1"]
-
-
-@pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="needs affinity")
-def test_affinity_caps_the_threads():
-    pin = "\n    os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])"
-    assert run_script(pin + COUNT_THREADS) == ["1", "1"]
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
@@ -105,7 +75,6 @@ def test_ctrl_c_stops_a_call_and_leaves_the_library_usable(body):
         endless = np.zeros(8_000_000)  # far longer than the script is waited for
         f.explain(endless)
         threading.Timer(0.2, os.kill, (os.getpid(), signal.SIGINT)).start()
-        signal.signal(signal.SIGINT, signal.default_int_handler)
         try:
             f(endless)
         except KeyboardInterrupt:
@@ -126,12 +95,18 @@ def test_bad_thread_counts():
         ccvnn.set_num_threads(0)
 
 
-@pytest.mark.kernels
-def test_a_large_product_borrows_blas_and_restores_its_threads(threads):
-    rng = np.random.default_rng(0)
-    a, b = (rng.standard_normal(shape, "float32") for shape in [(3072, 520), (3072, 520)])
-    before = threadpoolctl.threadpool_info()
-    f = ccvnn.jit(lambda a, b, c: a @ b.T + c)
-    assert f._look_up((a, b, a[:, 0]), {})[0].executable.uses_blas
-    assert_same(f(a, b, a[:, 0]), a @ b.T + a[:, 0])
-    assert threadpoolctl.threadpool_info() == before
+def test_ctrl_c_while_workers_start_leaves_each_its_own_number():
+    script = """
+        import ccvnn
+        def interrupted(thread, start=threading.Thread.start):
+            threading.Thread.start = start
+            start(thread)
+            raise KeyboardInterrupt
+        threading.Thread.start = interrupted
+        ccvnn.set_num_threads(3)
+        try:
+            ccvnn.ops.exp(np.zeros(1_000_000))
+        except KeyboardInterrupt:
+            print(ccvnn.ops.exp(np.zeros(1_000_000)).sum(), threading.active_count())
+    """
+    assert run_script(script) == ["1000000.0", "3"]

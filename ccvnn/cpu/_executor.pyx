@@ -20,7 +20,7 @@ from ccvnn.cpu._pacing cimport count_call, is_on_trial
 from ccvnn.cpu._pool cimport now, start_workers
 
 from ccvnn.compiler.program import ALIGNMENT, cycles_of
-from ccvnn.cpu.threads import single_threaded_blas
+from ccvnn.cpu.blas import single_threaded_blas
 
 cnp.import_array()
 

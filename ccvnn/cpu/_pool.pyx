@@ -14,6 +14,8 @@ from cpython.pythread cimport (
 from libc.stdint cimport int64_t
 from posix.time cimport CLOCK_MONOTONIC, clock_gettime, timespec
 
+from ccvnn.cpu import blas, resources
+
 cdef extern from "<sched.h>" nogil:
     int sched_yield()
 
@@ -72,6 +74,7 @@ cdef Pool pool
 cdef int64_t[MAX_PARTS] claimed  # only in a job that has spare parts
 cdef Sleeper[MAX_THREADS] sleepers
 cdef list workers = []
+cdef int threads_asked = 1  # there are fewer if the system had no room
 cdef object roster_lock = threading.RLock()
 
 max_threads = MAX_THREADS
@@ -164,7 +167,9 @@ cdef void run_parts(Task task, void* job, int parts, int threads) noexcept nogil
     exchange(&pool.busy, 0, ORDERED)
 
 
-def _work(int thread):
+def _work(int thread, cpus):
+    resources.run_on(cpus)
+    blas.hold_in_this_thread()
     with nogil:
         while not load(&pool.stopping, ORDERED):
             # Linux often wakes a thread on the CPU of its waker, and is slow to part the two.
@@ -175,31 +180,45 @@ def _work(int thread):
 
 
 cdef int start_workers(int threads) except -1:
-    """See that there are enough workers. Jobs are right without them, only slower."""
+    """Start the workers that there is room for. Jobs are right without them, only slower."""
+    global threads_asked
     cdef int thread
-    if len(workers) + 1 >= threads:
+    if threads <= threads_asked:
         return 0
     with roster_lock:
-        for thread in range(len(workers) + 1, threads):
+        # Searching the loaded libraries on a worker could deadlock with an import on this thread.
+        blas.settings()
+        cpus = resources.cpus()
+        first = len(workers) + 1
+        for thread in range(first, first + resources.room_for_threads(threads - first)):
             if not sleepers[thread].alarm:
                 sleepers[thread].alarm = PyThread_allocate_lock()
                 PyThread_acquire_lock(sleepers[thread].alarm, WAIT_LOCK)
-            worker = threading.Thread(target=_work, args=(thread,), name="ccvnn", daemon=True)
-            worker.start()
-            workers.append(worker)
+            worker = threading.Thread(target=_work, args=(thread, cpus), name="ccvnn", daemon=True)
+            workers.append(worker)  # first, so that Ctrl-C cannot leave two with one number
+            try:
+                worker.start()
+            except RuntimeError:  # a limit on threads, or Python is shutting down
+                workers.pop()
+                break
+        threads_asked = max(threads, threads_asked)
     return 0
 
 
 def stop_workers():
     """End the workers. The next job that wants them starts new ones."""
+    global threads_asked
     with roster_lock:
         exchange(&pool.stopping, 1, ORDERED)
         wake(MAX_THREADS)
         try:
             while workers:
-                workers[0].join()
-                del workers[0]
+                worker = workers[len(workers) - 1]
+                if worker.is_alive():
+                    worker.join()
+                workers.pop()
         finally:
+            threads_asked = 1
             exchange(&pool.stopping, 0, ORDERED)
 
 

@@ -1,32 +1,26 @@
-"""How many threads programs use, and keeping BLAS's own threads out of their way."""
+"""How many threads programs use."""
 
-import contextlib
-import functools
+import math
 import operator
 import os
-import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import threadpoolctl
 
 from ccvnn.compiler import Target
-from ccvnn.cpu import _pool, library
-
-
-def _usable_cpus() -> set[int]:
-    if hasattr(os, "sched_getaffinity"):
-        return os.sched_getaffinity(0)
-    return set(range(os.cpu_count() or 1))
+from ccvnn.cpu import _pool, library, resources
 
 
 def _default_threads() -> int:
     cap = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
     limit = int(cap) if cap.isdecimal() and int(cap) else _pool.max_threads
-    return min(len(_usable_cpus()), limit, _pool.max_threads)
+    quotas = map(math.ceil, resources.cpu_quotas().values())
+    return min(len(resources.cpus()), *quotas, limit, _pool.max_threads)
 
 
-target = Target(_default_threads(), library.vector_bytes, library.chaining)
+_default = _default_threads()
+target = Target(_default, library.vector_bytes, library.chaining)
 
 
 def get_num_threads() -> int:
@@ -37,7 +31,8 @@ def get_num_threads() -> int:
 def set_num_threads(n: int) -> None:
     """Set the most threads that a compiled call uses, the caller's included.
 
-    The default is the number of CPUs that the process may run on, capped by ``OMP_NUM_THREADS``.
+    The default is the number of CPUs that the process may run on, capped by its container's or
+    job's CPU quota and by ``OMP_NUM_THREADS``. Fewer are used if the system has no room for them.
     Sums are split by thread count, so their last bits can change with it.
     """
     global target
@@ -51,10 +46,17 @@ def set_num_threads(n: int) -> None:
 
 def share_cpus(gather: Callable[[Any], list[Any]]) -> None:
     """Lower the default to this process's share, among those that `gather` a value from each."""
-    host, cpus = os.uname().nodename, _usable_cpus()
-    rivals = sum(there == host and bool(theirs & cpus) for there, theirs in gather((host, cpus)))
-    if target.threads == _default_threads():
-        set_num_threads(min(target.threads, max(len(cpus) // rivals, 1)))
+    global _default
+    host, cpus, quotas = os.uname().nodename, resources.cpus(), resources.cpu_quotas()
+    everyone = gather((host, cpus, quotas))
+    cpus_here = [theirs for there, theirs, _ in everyone if there == host]
+    quotas_here = [theirs for there, _, theirs in everyone if there == host]
+    share = len(cpus) / sum(bool(theirs & cpus) for theirs in cpus_here)
+    for group, quota in quotas.items():
+        share = min(share, math.ceil(quota) / sum(group in theirs for theirs in quotas_here))
+    if target.threads == _default:
+        _default = min(_default, max(int(share), 1))
+        set_num_threads(_default)
 
 
 class _Controller(threadpoolctl.LibController):  # type: ignore[misc]
@@ -74,26 +76,3 @@ class _Controller(threadpoolctl.LibController):  # type: ignore[misc]
 
 
 threadpoolctl.register(_Controller)
-
-
-@functools.cache
-def _blas() -> Any:
-    return threadpoolctl.ThreadpoolController().select(user_api="blas")
-
-
-_blas_lock = threading.Lock()
-_blas_limits: list[Any] = []
-
-
-@contextlib.contextmanager
-def single_threaded_blas() -> Iterator[None]:
-    """Hold BLAS to one thread, since ours already split the product. The last to leave restores."""
-    with _blas_lock:
-        _blas_limits.append(_blas_limits[0] if _blas_limits else _blas().limit(limits=1))
-    try:
-        yield
-    finally:
-        with _blas_lock:
-            limits = _blas_limits.pop()
-            if not _blas_limits:
-                limits.restore_original_limits()
