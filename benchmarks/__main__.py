@@ -17,17 +17,16 @@ from benchmarks import (
 )
 from benchmarks.harness import Row, Sweep, geometric_mean
 from benchmarks.running import Session, comparisons, parser_for, print_cells, print_heading
+from benchmarks.simulations import rows as simulations
 
-ROWS = {
-    row.name: row
-    for module in (elementwise, files, fused, training, loops, models, startup, bundles, encoder)
-    for row in module.ROWS
-}
+MODULES = elementwise, files, fused, training, loops, simulations, models, startup, bundles, encoder
+ROWS = {row.name: row for module in MODULES for row in module.ROWS}
 TRAINING = [row.name for row in (*training.ROWS, *loops.ROWS) if row.checked_units > 1]
 ODD_SIZE = re.compile(
     r"\b(37|3,001|60 MB|31,013|59 rows|601|7,919|31 x 31|length 53|length 47|877|83|61,337|7-45-3"
     r"|389|79,193)\b"
 )
+ODD_ROWS = {*filter(ODD_SIZE.search, ROWS), *[row.name for row in simulations.ODD_ROWS]}
 
 
 def _times(ratio: float | None) -> str:
@@ -60,7 +59,7 @@ def main() -> int:
     options = parser.parse_args()
     names = [name for name in ROWS if re.search(options.pattern, name)]
     names = [name for name in names if name in TRAINING or not options.training]
-    names = [name for name in names if not (options.main_sizes and ODD_SIZE.search(name))]
+    names = [name for name in names if not (options.main_sizes and name in ODD_ROWS)]
     ratios = {}
     with Session(["benchmarks.__main__", "benchmarks.limits"], options) as session:
         machine = limits.Machine(session)
@@ -76,6 +75,10 @@ def main() -> int:
     if trained := [ratios[name] for name in TRAINING if ratios.get(name)]:
         what = f"the {len(trained)} training rows, each by the slowest of our ways"
         print(f"\nGeometric mean of {what}: {geometric_mean(trained):.2f}x")
+    for what, target, members in simulations.MEANS:
+        if found := [ratios[name] for name in members if ratios.get(name)]:
+            mean = f"{geometric_mean(found):.2f}x, against a target of {_times(target)}"
+            print(f"\nGeometric mean of {len(found)} rows of {what}: {mean}")
     return session.failed
 
 
