@@ -44,6 +44,8 @@ def expanded(graph: Graph) -> list[Node]:
 
 
 def _expanded_param(param: Any) -> Any:
+    if type(param) is tuple:
+        return tuple(map(_expanded_param, param))
     return Graph(param.inputs, tuple(expanded(param))) if isinstance(param, Graph) else param
 
 

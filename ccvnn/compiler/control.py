@@ -40,7 +40,8 @@ def _merged(outputs: Sequence[Node], since: int) -> list[Node]:
         alike: dict[Hashable, list[Node]] = defaultdict(list)
         for node in filter(_is_control, nodes):
             is_loop = isinstance(node.op, p.Loop)
-            alike[(*node.inputs[:1], *(node.params[1:3] if is_loop else ()))].append(node)
+            course = (node.params.length, node.params.reverse) if is_loop else None
+            alike[node.inputs[:1], course].append(node)
         pairs = (
             (a, b)
             for group in alike.values()
@@ -61,10 +62,10 @@ def _joined(a: Node, b: Node) -> dict[Node, list[Node]] | None:
     current_source.set(b.source)
     if isinstance(a.op, p.Loop):
         return _within(a, b) or _within(b, a)
-    if len(a.params) != len(b.params):
+    if len(a.params.branches) != len(b.params.branches):
         return None
     since = next_serial()
-    pairs = zip(a.params, b.params, strict=True)
+    pairs = zip(a.params.branches, b.params.branches, strict=True)
     results = p.branch(a.inputs[0], [f(*a.inputs[1:]) + g(*b.inputs[1:]) for f, g in pairs], since)
     count = len(a.op.specs(a))
     return {a: results[:count], b: results[count:]}
@@ -77,10 +78,10 @@ def _within(part: Node, whole: Node) -> dict[Node, list[Node]] | None:
     count = len(first)
     if first != theirs.carried[:count] or sequences != theirs.stepped[: len(sequences)]:
         return None
-    if part.params[1] is None and bool(sequences) != bool(theirs.stepped):
+    if part.params.is_while != whole.params.is_while:
         return None
     loop = whole.op.open(whole)
-    ours = part.params[0](*loop.old[:count], *loop.slices[: len(sequences)], *fixed)
+    ours = part.params.body(*loop.old[:count], *loop.slices[: len(sequences)], *fixed)
     merged = _merged([*ours, *loop.outputs], loop.since)
     new, stepped, summed = part.op.results_of(part, merged[: len(ours)])
     loop.new, loop.stepped, loop.summed = whole.op.results_of(whole, merged[len(ours) :])
@@ -133,7 +134,7 @@ def _pruned(outputs: Sequence[Node], nodes: list[Node]) -> list[Node]:
 
 def _switch_for(node: Node, used: list[int]) -> Results:
     since, branches = next_serial(), []
-    for graph in node.params:
+    for graph in node.params.branches:
         start = next_serial()
         outputs = graph(*node.inputs[1:])
         branches.append(_settled([outputs[i] for i in used], start))

@@ -44,7 +44,7 @@ class LoopLowering:
         self._first, sequences, fixed = node.op.inputs_of(node, inputs)
         self._last, stacked, sums = node.op.results_of(node, results)
         self._storage = storage = outer.storage
-        length, reverse = node.params[1:3]
+        length, reverse = node.params.length, node.params.reverse
         self._is_while = length is None and not sequences
         self._repeat = Repeat(length, reverse, node.source)
         # The plan frees a carried value's second place with the loop, so it is emptied at once.

@@ -164,7 +164,7 @@ class Lowering:
 
     def _switch(self, node: Node, inputs: list[Array], results: list[Array]) -> None:
         (index, *operands), bodies = inputs, []
-        for graph in node.params:
+        for graph in node.params.branches:
             plan = schedule(graph, [x.strides for x in operands], self.target, is_nested=True)
             branch = self.nested(plan, operands, results)
             branch.run()

@@ -59,7 +59,7 @@ def schedule_loop(node: Node, strides: Sequence[Strides], target: Target) -> Sch
             task.operands = [
                 x._replace(producer=before.get(base_of(x.node), x.producer)) for x in task.operands
             ]
-        is_while = node.params[1] is None
+        is_while = node.params.is_while
         for _ in each_axis(tasks):
             # Tiles that stop at different steps would disagree on a value that they all carry.
             is_cut = [task_of[x].row is not None for x in carried]
@@ -75,7 +75,7 @@ def schedule_loop(node: Node, strides: Sequence[Strides], target: Target) -> Sch
 def _with_own_outputs(node: Node) -> Graph:
     """Return a loop's body such that no view is carried, and each sum has a node that can add to
     it and that nothing reads."""
-    body = favour_updates(node.params[0])
+    body = favour_updates(node.params.body)
     carried, stepped, sums = node.op.results_of(node, body.outputs)
     readers = Counter(
         [*body.outputs, *(x for each in postorder(body.outputs) for x in each.inputs)]

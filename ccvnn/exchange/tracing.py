@@ -115,7 +115,7 @@ def every_node(graph: Graph, *, rules: bool = True) -> Iterator[Node]:
     """Yield the nodes of a graph and of those within it, with or without custom derivatives'."""
 
     def within(param: Any) -> list[Graph]:
-        if type(param) is tuple:
+        if isinstance(param, tuple):
             return [graph for item in param for graph in within(item)]
         return [param] if isinstance(param, Graph) else []
 

@@ -29,6 +29,8 @@ class Op:
     """A named operation. `ccvnn.primitives` declares them all."""
 
     registry: ClassVar[dict[str, Any]] = {}
+    # A named tuple that gives the params names, as in `node.params.body`.
+    Params: ClassVar[Any] = None
 
     def __init__(self, name: str) -> None:
         assert name not in self.registry, name
@@ -41,6 +43,8 @@ class Op:
 
     def node(self, inputs: Sequence[Node], *params: Any) -> Node:
         """Apply this op. `params` are hashable plain data, or graphs."""
+        if self.Params is not None:
+            params = self.Params(*params)
         return Node(self, tuple(inputs), params, *self.infer(inputs, *params))
 
     def __repr__(self) -> str:
@@ -71,7 +75,7 @@ class Node:
         self,
         op: Any,
         inputs: tuple[Node, ...],
-        params: tuple[Any, ...],
+        params: Any,
         shape: Shape,
         dtype: np.dtype[Any],
     ) -> None:

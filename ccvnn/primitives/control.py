@@ -43,31 +43,34 @@ def step_of(node: Node) -> Spec:
 
 
 class Switch(Multiple):
-    """Run one of the graphs in the params on the other inputs, chosen by the first.
+    """Run one of the branches on the other inputs, chosen by the first.
 
     That is a bool or an int64 scalar. A number out of range counts as the nearest in range.
     """
 
     form = "switch"
 
+    class Params(NamedTuple):
+        branches: tuple[Graph, ...]
+
     def specs(self, node: Node) -> Sequence[Spec]:
-        return [x.spec for x in node.params[0].outputs]
+        return [x.spec for x in node.params.branches[0].outputs]
 
     def body(self, node: Node) -> Graph | None:
         if node.inputs[0].op is not constant:
             return None
-        index = int(np.clip(constant.value(node.inputs[0]).astype(int), 0, len(node.params) - 1))
-        chosen = node.params[index]
+        branches, index = node.params.branches, int(constant.value(node.inputs[0]))
+        chosen = branches[min(max(index, 0), len(branches) - 1)]
         return Graph((placeholder(node.inputs[0].spec), *chosen.inputs), chosen.outputs)
 
     def show(self, *params: Any) -> list[str]:
-        return [_indented(graph) for graph in params]
+        return [_indented(graph) for graph in self.Params(*params).branches]
 
 
 def branch(index: Node, branches: Sequence[Sequence[Node]], since: int) -> list[Node]:
     """Return the results of a switch between open branches, which were made from `since` on."""
     graphs, captured = enclose([[]] * len(branches), branches, since)
-    return Op.registry["switch"].results([index, *captured], *graphs)
+    return Op.registry["switch"].results([index, *captured], tuple(graphs))
 
 
 class Parts(NamedTuple):
@@ -81,8 +84,7 @@ class Parts(NamedTuple):
 class Loop(Multiple):
     """Run a graph again and again.
 
-    The params are the body, the length, whether to walk backwards, and the numbers of carried
-    values, stepped inputs and stepped results. Inputs and results are ordered as `Parts` is.
+    Inputs and results are ordered as `Parts` is.
 
     If the length is None, what is stepped is on stacks. With no stepped input, the loop then goes
     on while any element of the first carried value, which is boolean, is true. Otherwise it
@@ -91,16 +93,29 @@ class Loop(Multiple):
 
     form = "loop"
 
+    class Params(NamedTuple):
+        body: Graph
+        length: int | None
+        reverse: bool  # whether it walks what is stepped from the end
+        carried: int  # how many values are carried,
+        sliced: int  # how many inputs are stepped
+        stacked: int  # and how many results are
+
+        @property
+        def is_while(self) -> bool:
+            """Whether the first carried value says when to stop."""
+            return self.length is None and not self.sliced
+
     def inputs_of(self, node: Node, items: Sequence[T]) -> Parts:
         """Split a list that has an item for each input."""
-        return _split(items, node.params[3], node.params[4])
+        return _split(items, node.params.carried, node.params.sliced)
 
     def results_of(self, node: Node, items: Sequence[T]) -> Parts:
         """Split a list that has an item for each result."""
-        return _split(items, node.params[3], node.params[5])
+        return _split(items, node.params.carried, node.params.stacked)
 
     def specs(self, node: Node) -> Sequence[Spec]:
-        body, length = node.params[:2]
+        body, length = node.params.body, node.params.length
         carried, stepped, sums = self.results_of(node, [x.spec for x in body.outputs])
         if length is None:
             return [*carried, *map(stack_of, stepped), *sums]
@@ -108,19 +123,17 @@ class Loop(Multiple):
 
     def open(self, node: Node, inputs: Sequence[Node] | None = None) -> OpenLoop:
         """Return a loop with its body inlined, on its own inputs or on others like them."""
-        body, length, reverse = node.params[:3]
         first, sequences, whole = self.inputs_of(node, node.inputs if inputs is None else inputs)
-        loop = OpenLoop(length, reverse)
+        loop = OpenLoop(node.params.length, node.params.reverse)
         olds, slices = list(map(loop.carry, first)), list(map(loop.slice, sequences))
-        loop.new, loop.stepped, loop.summed = self.results_of(node, body(*olds, *slices, *whole))
+        outputs = node.params.body(*olds, *slices, *whole)
+        loop.new, loop.stepped, loop.summed = self.results_of(node, outputs)
         return loop
 
     def show(self, *params: Any) -> list[str]:
-        body, length, reverse, *_ = params
-        return [
-            f"{'?' if length is None else length} steps{', backwards' * reverse}",
-            _indented(body),
-        ]
+        loop = self.Params(*params)
+        steps = f"{'?' if loop.length is None else loop.length} steps"
+        return [f"{steps}, backwards" if loop.reverse else steps, _indented(loop.body)]
 
 
 @dataclass

@@ -79,6 +79,8 @@ def _record_without_draws(
 
 def _outline(value: Any) -> Any:
     """Return what two traces have in common if they left the same ops on the same constants."""
+    if isinstance(value, tuple):
+        return list(map(_outline, value))
     if not isinstance(value, Graph):
         return value
     unique = p.placeholder, p.alias, p.recall

@@ -37,7 +37,7 @@ def _switch(*inputs: Node, branches: Sequence[Graph]) -> list[Node]:
     wanted = _specs(inputs[1:]), _specs(branches[0].outputs)
     require(all((_specs(x.inputs), _specs(x.outputs)) == wanted for x in branches), MISFIT)
     closed, weights = _closed(*branches)
-    return switch.results([*inputs, *weights], *closed)
+    return switch.results([*inputs, *weights], tuple(closed))
 
 
 @operation(

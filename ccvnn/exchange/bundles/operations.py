@@ -55,7 +55,7 @@ def describe(node: Node) -> tuple[str, dict[str, Any]]:
     if node.op is p.recall:
         return "recall", {}
     if isinstance(node.op, p.Switch):
-        return "switch", {"branches": node.params}
+        return "switch", {"branches": node.params.branches}
     if node.op is p.assemble:
         _, windows, overwrites = node.params
         if overwrites:

@@ -46,7 +46,7 @@ class Loop(p.Loop):
 
     def _linearize(self, node: Node, varying: Sequence[object]) -> tuple[OpenLoop, Section]:
         """Open a loop, with its body as a function of all that varies."""
-        body, length, reverse, carried = node.params[:4]
+        body, carried = node.params.body, node.params.carried
         seeds = {x for x in itertools.compress(body.inputs, varying) if x.dtype.kind == "f"}
         while True:
             reached = {*seeds, *dependents(seeds, body.outputs)}
@@ -55,7 +55,7 @@ class Loop(p.Loop):
                 break
             seeds |= more
         first, sequences, whole = self.inputs_of(node, node.inputs)
-        loop = OpenLoop(length, reverse)
+        loop = OpenLoop(node.params.length, node.params.reverse)
         inputs = [*map(loop.carry, first), *map(loop.slice, sequences), *whole]
         section = Section.over(body, inputs, [x in seeds for x in body.inputs])
         loop.new, loop.stepped, loop.summed = self.results_of(node, section.outputs)
@@ -64,7 +64,7 @@ class Loop(p.Loop):
     def batch_all(
         self, node: Node, inputs: Sequence[Node], batched: Sequence[bool]
     ) -> Sequence[Node]:
-        body, length, reverse = node.params[:3]
+        body, length = node.params.body, node.params.length
         count = inputs[batched.index(True)].shape[0]
         flags, is_ragged = self._with_lanes(node, list(batched), count)
         first, sequences, whole = self.inputs_of(node, inputs)
@@ -79,7 +79,7 @@ class Loop(p.Loop):
             started = any_in_lane(first[0])
             sound = stand_in(started, first, [False, *of_first[1:]])
             whole = stand_in(started, whole, of_whole)
-        loop = OpenLoop(length, reverse)
+        loop = OpenLoop(node.params.length, node.params.reverse)
         old = list(map(loop.carry, sound))
         arguments = [*old, *map(loop.slice, sequences), *whole]
         new, loop.stepped, loop.summed = self.results_of(node, p.inline_batched(body, arguments))
@@ -101,8 +101,8 @@ class Loop(p.Loop):
 
     def _with_lanes(self, node: Node, flags: list[bool], count: int) -> tuple[list[bool], bool]:
         """Say which of the body's inputs have lanes, and whether lanes stop at different steps."""
-        body, length, _, carried, sliced, _ = node.params
-        while length is not None or not flags[carried if sliced else 0]:
+        body, length, carried = node.params.body, node.params.length, node.params.carried
+        while length is not None or not flags[0 if node.params.is_while else carried]:
             pairs = zip(body.inputs, _shapes(body.inputs, flags, count), strict=True)
             new = p.inline_batched(
                 body, [p.placeholder(Spec(shape, x.dtype)) for x, shape in pairs]

@@ -15,7 +15,8 @@ class Switch(p.Switch):
     def push_all(self, node: Node, tangents: Maybe) -> Maybe:
         since, (index, *operands) = next_serial(), node.inputs
         rows = [
-            Section.over(f, operands, tangents[1:]).push_some(tangents[1:]) for f in node.params
+            Section.over(f, operands, tangents[1:]).push_some(tangents[1:])
+            for f in node.params.branches
         ]
         likes = {i: x for row in rows for i, x in enumerate(row) if x}
         results = p.branch(
@@ -25,7 +26,10 @@ class Switch(p.Switch):
 
     def pull_masked(self, node: Node, cotangents: Masked, needed: Sequence[bool]) -> Masked:
         since, (index, *operands) = next_serial(), node.inputs
-        rows = [Section.over(f, operands, needed[1:]).pull_masked(cotangents) for f in node.params]
+        rows = [
+            Section.over(f, operands, needed[1:]).pull_masked(cotangents)
+            for f in node.params.branches
+        ]
         reached = [i for i in range(len(operands)) if any(row[i] for row in rows)]
         spelled = [[x for i in reached for x in spelled_out(row[i], operands[i])] for row in rows]
         results = iter(p.branch(index, _of_equal_shapes(spelled), since))
@@ -41,12 +45,12 @@ class Switch(p.Switch):
         index, *operands = inputs
         if not batched[0]:
             since = next_serial()
-            branches = [p.inline_batched(graph, operands) for graph in node.params]
+            branches = [p.inline_batched(graph, operands) for graph in node.params.branches]
             return p.branch(index, _of_equal_shapes(branches), since)
 
-        index, last = p.cast(index, "int64"), len(node.params) - 1
+        index, last = p.cast(index, "int64"), len(node.params.branches) - 1
         results: list[Node] = []
-        for i, graph in enumerate(node.params):
+        for i, graph in enumerate(node.params.branches):
             active = index <= 0 if i == 0 else index >= last if i == last else p.equal(index, i)
             values = _for_lanes(graph, operands, active)
             results = [

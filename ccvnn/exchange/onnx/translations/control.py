@@ -44,7 +44,7 @@ def switch(w: Writer, node: Node) -> Any:
         upper = chooser if chooser.dtype == bool else chooser >= first + half
         return w.several("If", len(specs), upper, **sides)
 
-    return among(w, 0, node.params)
+    return among(w, 0, node.params.branches)
 
 
 def _any(flags: Node) -> Node:
@@ -54,7 +54,7 @@ def _any(flags: Node) -> Node:
 @translates("loop")
 def loop(w: Writer, node: Node) -> Any:
     """A stack is an array whose first axis has a length that we do not know. Sums are carried."""
-    body, length, reverse = node.params[:3]
+    body, length, reverse = node.params.body, node.params.length, node.params.reverse
     first, sequences, whole = node.op.inputs_of(node, node.inputs)
     _, stepped, sums = node.op.results_of(node, body.outputs)
     first += [p.full(x.shape, 0, x) for x in sums]
