@@ -13,7 +13,7 @@ from ccvnn import cond, grad, jit, scan, switch, vmap, while_loop
 from ccvnn.compiler.program import Branch, Instruction, Repeat, walk
 from ccvnn.trace import Variable
 from tests.checks import assert_same, check_derivatives
-from tests.test_random_nests import python_scan
+from tests.test_random_nests import PYTHON, python_scan
 
 pytestmark = pytest.mark.sanitized
 rng = np.random.default_rng(0)
@@ -409,3 +409,37 @@ def test_a_mapped_array_that_a_loop_also_reads_whole():
         return ccvnn.vmap(grown)(a)
 
     assert ccvnn.jit(f)(np.array([[1.0, 2], [5, 9]])).tolist() == [[7, 13], [5, 9]]
+
+
+def spiking(flow, weights, v, drives):
+    def step(state, drive):
+        v, spikes = state
+
+        def fire():
+            after = flow.cond(v[1] > 0, lambda: weights @ np.sqrt(v), lambda: weights[spikes % 2])
+            return after / 4, spikes + 1
+
+        return flow.cond(v[0] > 1, fire, lambda: (v + drive, spikes)), v
+
+    return flow.scan(step, (v, 0), drives)[1].sum()
+
+
+def test_cheap_branches_become_selects_under_vmap():
+    args = rng.random((2, 2)), rng.standard_normal((300, 2)), rng.random(9) / 2
+    ours = vmap(partial(spiking, ccvnn), (None, 0, None))
+    assert not steps_of(ours, *args, kind=Branch)
+    assert_same(ours(*args), np.array([spiking(PYTHON, args[0], v, args[2]) for v in args[1]]), 100)
+    check_derivatives(ours, args[0], args[1][:9], args[2], step=1e-7)
+
+
+def test_a_select_fails_only_for_the_examples_that_take_the_branch():
+    def power(n, is_wanted):
+        return cond(is_wanted, lambda: cond(n != 0, lambda: 2**n, lambda: n), lambda: n)
+
+    n = np.array([3, -1, 0])
+    assert vmap(power)(n, n >= 0).tolist() == [8, -1, 0]
+    with pytest.raises(ValueError, match="negative integer powers"):
+        vmap(power)(n, n != 0)
+    look_up = vmap(lambda i, x: cond(i != 7, lambda: x[i], lambda: 0.0), (0, None))
+    with pytest.raises(IndexError, match="index 5"):
+        look_up(np.array([7, 5]), np.ones(3))

@@ -6,6 +6,7 @@ from typing import Any
 from ccvnn.graph import Node, Spec
 from ccvnn.primitives.base import Cotangent, Loops, Primitive
 from ccvnn.primitives.elementwise import settle
+from ccvnn.primitives.reductions import reduce_sum
 from ccvnn.primitives.views import reshape, transpose
 
 Labels = Sequence[Hashable]
@@ -49,6 +50,17 @@ class Contract(Primitive):
     def batch(self, node: Node, inputs: Sequence[Node], batched: Sequence[bool]) -> Node:
         left, right = ((-1, *node.params[i]) if batched[i] else node.params[i] for i in (0, 1))
         return contract(inputs[0], left, inputs[1], right, range(-1, node.ndim))
+
+    def written_out(self, node: Node) -> Node:
+        """Return a contraction as an element-wise product and a sum."""
+        (a, b), (left, right, rank) = node.inputs, node.params
+        extents = self.loops(node).extents
+
+        def spread(x: Node, labels: tuple[int, ...]) -> Node:
+            x = transpose(x, [labels.index(label) for label in sorted(labels)])
+            return reshape(x, [n if label in labels else 1 for label, n in enumerate(extents)])
+
+        return reduce_sum(spread(a, left) * spread(b, right), range(rank, len(extents)))
 
     def show(self, *params: Any) -> list[str]:
         left, right, rank = params

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 
 from ccvnn import primitives as p
-from ccvnn.graph import Graph, Node, next_serial, postorder
+from ccvnn.graph import Graph, Node, next_serial
 from ccvnn.primitives import Cotangent
 from ccvnn.transforms.autodiff import Masked, Maybe, Section, dense, spelled_out
-from ccvnn.transforms.control.lanes import by_lane, stand_in
+from ccvnn.transforms.control.lanes import guarded, selected, stand_in, who_takes
 
 
 class Switch(p.Switch):
@@ -48,15 +48,9 @@ class Switch(p.Switch):
             branches = [p.inline_batched(graph, operands) for graph in node.params.branches]
             return p.branch(index, _of_equal_shapes(branches), since)
 
-        index, last = p.cast(index, "int64"), len(node.params.branches) - 1
-        results: list[Node] = []
-        for i, graph in enumerate(node.params.branches):
-            active = index <= 0 if i == 0 else index >= last if i == last else p.equal(index, i)
-            values = _for_lanes(graph, operands, active)
-            results = [
-                by_lane(active, *pair) for pair in zip(values, results or values, strict=True)
-            ]
-        return results
+        takers = who_takes(index, len(node.params.branches))
+        pairs = zip(node.params.branches, takers, strict=True)
+        return selected(takers, [_for_lanes(graph, operands, active) for graph, active in pairs])
 
 
 switch = Switch("switch")
@@ -70,9 +64,8 @@ def _of_equal_shapes(branches: list[list[Node]]) -> list[list[Node]]:
 def _for_lanes(graph: Graph, operands: Sequence[Node], active: Node) -> list[Node]:
     """Return a branch's results, which are right in the active lanes and harmless in the others."""
     shapes = [(*active.shape, *x.shape) for x in graph.outputs]
-    # These keep a mask on their cotangents, so selecting afterwards is enough.
-    if all(not p.may_fail(x) and x.op is not p.contract for x in postorder(graph.outputs)):
-        return list(map(p.broadcast, p.inline_batched(graph, operands), shapes))
+    if harmless := guarded(graph):
+        return list(map(p.broadcast, p.inline_batched(harmless, [active, *operands]), shapes))
 
     is_wanted = p.reduce_max(active, [0])
     since = next_serial()
