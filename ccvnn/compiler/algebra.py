@@ -10,7 +10,7 @@ import numpy as np
 
 from ccvnn import primitives as p
 from ccvnn.compiler.rewrite import Rewriter
-from ccvnn.graph import Graph, Node, current_source, postorder
+from ccvnn.graph import Graph, Node, postorder, rebuild
 from ccvnn.primitives.spans import is_concrete
 
 # These rules keep derivatives as well as values, so they also run before differentiation.
@@ -23,24 +23,17 @@ TINY_PRODUCT = 128  # multiplications, by the einsum cells of the benchmark's cl
 
 def expanded(graph: Graph) -> list[Node]:
     """Replace each node that only stands for a subgraph by that subgraph, at every depth."""
-    nodes = postorder(graph.outputs)
-    if not any(isinstance(node.op, p.Multiple) for node in nodes):
+    if not any(isinstance(node.op, p.Multiple) for node in postorder(graph.outputs)):
         return list(graph.outputs)
-    new: dict[Node, Any] = {x: x for x in graph.inputs}
-    for node in nodes:
-        if node.op is p.result and isinstance(new[node.inputs[0]], list):
-            new[node] = new[node.inputs[0]][node.params[0]]
-        elif node not in new:
-            current_source.set(node.source)
-            inputs = tuple(new[x] for x in node.inputs)
-            body = node.op.body(node) if isinstance(node.op, p.Multiple) else None
-            if body is not None:
-                new[node] = _expanded_param(body)(*inputs)
-            elif isinstance(node.op, p.Multiple):
-                new[node] = node.op.node(inputs, *map(_expanded_param, node.params))
-            else:
-                new[node] = node.on(inputs)
-    return [new[node] for node in graph.outputs]
+    return rebuild(graph.outputs, _expanded_node, {x: x for x in graph.inputs})
+
+
+def _expanded_node(node: Node, inputs: tuple[Node, ...]) -> Node | list[Node]:
+    if not isinstance(node.op, p.Multiple):
+        return node.on(inputs)
+    if (body := node.op.body(node)) is not None:
+        return _expanded_param(body)(*inputs)
+    return node.op.node(inputs, *map(_expanded_param, node.params))
 
 
 def _expanded_param(param: Any) -> Any:
@@ -259,13 +252,7 @@ def sort_directly(node: Node) -> Node | None:
 @last_rules.rule(p.contract)
 def contract_without_matrix(node: Node) -> Node | None:
     """Integer products, tiny ones and dot products of matching rows become a product and a sum."""
-    (a, b), (left, right, rank) = node.inputs, node.params
+    left, right, rank = node.params
     if node.dtype.kind == "f" and (set(left) != set(right) or not rank) and not _is_tiny(node):
         return None
-    extents = node.op.loops(node).extents
-
-    def spread(x: Node, labels: tuple[int, ...]) -> Node:
-        x = p.transpose(x, [labels.index(label) for label in sorted(labels)])
-        return p.reshape(x, [n if label in labels else 1 for label, n in enumerate(extents)])
-
-    return p.reduce_sum(spread(a, left) * spread(b, right), range(rank, len(extents)))
+    return p.contract.written_out(node)

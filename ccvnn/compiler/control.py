@@ -6,7 +6,7 @@ from collections.abc import Hashable, Sequence
 from ccvnn import primitives as p
 from ccvnn.compiler.algebra import expanded, last_rules
 from ccvnn.compiler.fission import Finish, compute_after, compute_before
-from ccvnn.graph import Graph, Node, current_source, next_serial, postorder, substitute
+from ccvnn.graph import Graph, Node, current_source, next_serial, postorder, rebuild, substitute
 from ccvnn.primitives import OpenLoop
 
 MOST_TERMS = 16  # that one sum over the steps is split into; each takes an array
@@ -22,7 +22,11 @@ def finalize(graph: Graph) -> Graph:
 def _settled(outputs: Sequence[Node], since: int) -> list[Node]:
     outputs = _merged(outputs, since)
     nodes = postorder(outputs, since)
-    return last_rules(_pruned(outputs, nodes), since) if any(map(_is_control, nodes)) else outputs
+    return (
+        last_rules(_pruned(outputs, nodes, since), since)
+        if any(map(_is_control, nodes))
+        else outputs
+    )
 
 
 def _is_control(node: Node) -> bool:
@@ -94,42 +98,34 @@ def _within(part: Node, whole: Node) -> dict[Node, list[Node]] | None:
     return {whole: [*last, *stacked[:i], *sums[:j]], part: [*last[:count], *stacked[i:], *sums[j:]]}
 
 
-def _pruned(outputs: Sequence[Node], nodes: list[Node]) -> list[Node]:
+def _pruned(outputs: Sequence[Node], nodes: list[Node], since: int) -> list[Node]:
     """Rebuild each branch and loop for the results that are used, from the last to the first."""
     live, used = set(outputs), defaultdict[Node, list[int]](list)
-    rebuilt: dict[Node, tuple[Graph, list[Node]]] = {}
+    leaner: dict[Node, tuple[Graph, list[Node]]] = {}  # from the inputs, and some outer values
     for node in reversed(nodes):
         if node in live and _is_control(node):
             current_source.set(node.source)
-            since = next_serial()
-            rebuild = _loop_for if isinstance(node.op, p.Loop) else _switch_for
-            results = rebuild(node, used[node])
+            start = next_serial()
+            results = (_loop_for if isinstance(node.op, p.Loop) else _switch_for)(node, used[node])
             inputs = list(dict.fromkeys(node.inputs))
-            (graph,), others = p.enclose([inputs], [[results[i] for i in used[node]]], since)
+            (graph,), others = p.enclose([inputs], [[results[i] for i in used[node]]], start)
             reached = set(postorder(graph.outputs))
-            rebuilt[node] = graph, [*inputs, *others]
-            live.update(
-                x for x, y in zip(rebuilt[node][1], graph.inputs, strict=True) if y in reached
-            )
+            leaner[node] = graph, others
+            pairs = zip([*inputs, *others], graph.inputs, strict=True)
+            live.update(x for x, inner in pairs if inner in reached)
         elif node in live:
             live.update(node.inputs)
             if node.op is p.result:
                 used[node.inputs[0]].append(node.params[0])
 
-    new: dict[Node, Node] = {}
-    given: dict[Node, Results] = {}
-    for node in filter(live.__contains__, nodes):
-        current_source.set(node.source)
-        if node in rebuilt:
-            graph, inputs = rebuilt[node]
-            given[node] = dict(
-                zip(used[node], graph(*[new.get(x, x) for x in inputs]), strict=True)
-            )
-        elif node.op is p.result and node.inputs[0] in given:
-            new[node] = given[node.inputs[0]][node.params[0]]
-        elif node.op is not p.placeholder:
-            new[node] = node.on(tuple([new.get(x, x) for x in node.inputs]))
-    return [new.get(x, x) for x in outputs]
+    def replaced(node: Node, inputs: tuple[Node, ...]) -> Node | Results:
+        if node not in leaner:
+            return node if node.op is p.placeholder else node.on(inputs)
+        graph, others = leaner[node]
+        distinct = dict(zip(node.inputs, inputs, strict=True)).values()
+        return dict(zip(used[node], graph(*distinct, *others), strict=True))
+
+    return rebuild(outputs, replaced, {x: x for x in nodes if x not in live}, since)
 
 
 def _switch_for(node: Node, used: list[int]) -> Results:

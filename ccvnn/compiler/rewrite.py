@@ -1,9 +1,9 @@
-"""The one driver of graph rewrites. It also merges equal nodes and drops dead ones."""
+"""Sets of algebraic rules. Applying one also merges equal nodes and drops dead ones."""
 
 from collections.abc import Callable, Hashable, Sequence
 from operator import attrgetter
 
-from ccvnn.graph import Node, Op, current_source, postorder
+from ccvnn.graph import Node, Op, rebuild
 from ccvnn.primitives import placeholder
 
 # Returns a node with the same spec and values, or None to pass.
@@ -40,11 +40,9 @@ class Rewriter:
         distinct: dict[Hashable, Node] = {}
         serial = attrgetter("serial")
 
-        # The loop below meets inputs first, so this recurses only through what one rule builds.
-        def visit(old: Node) -> Node:
-            if old.serial < since or old.op is placeholder:
+        def rewrite(old: Node, inputs: tuple[Node, ...]) -> Node:
+            if old.op is placeholder:
                 return old
-            inputs = tuple([rewritten.get(x) or visit(x) for x in old.inputs])
             operands = tuple(sorted(inputs, key=serial)) if old.op.commutative else inputs
             key = old.op, operands, old.params
             new = distinct.get(key)
@@ -53,13 +51,15 @@ class Rewriter:
                 new = old.on(inputs)
                 for rule in self.rules_for(old.op):
                     if (better := rule(new)) is not None:
-                        new = rewritten.get(better) or visit(better)
+                        new = follow_up(better)
                         break
                 distinct[key] = rewritten[new] = new
-            rewritten[old] = new
             return new
 
-        for node in postorder(outputs, since):
-            current_source.set(node.source)
-            visit(node)
-        return [rewritten.get(node, node) for node in outputs]
+        # This recurses only through what one rule has built.
+        def follow_up(node: Node) -> Node:
+            if node.serial >= since and node not in rewritten:
+                rewritten[node] = rewrite(node, tuple(map(follow_up, node.inputs)))
+            return rewritten.get(node, node)
+
+        return rebuild(outputs, rewrite, since=since)

@@ -1,10 +1,12 @@
-"""Closed graphs: traversal, inlining and printing."""
+"""Closed graphs: traversal, rebuilding and printing."""
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from operator import attrgetter
+from types import MappingProxyType
+from typing import Any
 
 from ccvnn.graph.node import Node
 from ccvnn.graph.source import current_source
@@ -23,16 +25,42 @@ def postorder(outputs: Iterable[Node], since: int = 0, cuts: Container[Node] = (
     return sorted(seen, key=attrgetter("serial"))
 
 
+def rebuild(
+    outputs: Sequence[Node],
+    rule: Callable[[Node, tuple[Node, ...]], Any],
+    given: Mapping[Node, Node] = MappingProxyType({}),
+    since: int = 0,
+) -> list[Node]:
+    """Return the outputs, made anew node by node. Every rewrite of a graph is a rule for this.
+
+    The rule takes a node and what has become of its inputs, and returns what becomes of the node.
+    For a node with several results, that may be a list or a dict of those. What the rule makes
+    remembers the node's line. The `given` nodes are replaced outright, and those made before
+    `since` stay.
+    """
+    new: dict[Node, Any] = dict(given)
+    source = current_source.get()
+    for node in postorder(outputs, since, given):
+        inputs = tuple([new.get(x, x) for x in node.inputs])
+        if inputs and not isinstance(inputs[0], Node):
+            new[node] = inputs[0][node.params[0]]
+        else:
+            current_source.set(node.source)
+            new[node] = rule(node, inputs)
+    current_source.set(source)
+    return [new.get(node, node) for node in outputs]
+
+
+def updated(node: Node, inputs: tuple[Node, ...]) -> Node:
+    """The rule that changes nothing: return the node, or its like if it has other inputs."""
+    return node if inputs == node.inputs else node.on(inputs)
+
+
 def substitute(outputs: Sequence[Node], replacements: Mapping[Node, Node]) -> list[Node]:
     """Return the outputs, with some of the nodes that they depend on replaced by others."""
     if not replacements:
         return list(outputs)
-    new = dict(replacements)
-    for node in postorder(outputs, min(x.serial for x in new), replacements):
-        if any(x in new for x in node.inputs):
-            current_source.set(node.source)
-            new[node] = node.on(tuple([new.get(x, x) for x in node.inputs]))
-    return [new.get(node, node) for node in outputs]
+    return rebuild(outputs, updated, replacements, min(x.serial for x in replacements))
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,11 +72,7 @@ class Graph:
 
     def __call__(self, *arguments: Node) -> list[Node]:
         """Repeat the graph on other nodes of the same specs."""
-        new = dict(zip(self.inputs, arguments, strict=True))
-        for node in postorder(self.outputs, cuts=new):
-            current_source.set(node.source)
-            new[node] = node.on(tuple([new[x] for x in node.inputs]))
-        return [new[node] for node in self.outputs]
+        return rebuild(self.outputs, Node.on, dict(zip(self.inputs, arguments, strict=True)))
 
     def __str__(self) -> str:
         names = {node: f"in{i}" for i, node in enumerate(self.inputs)}

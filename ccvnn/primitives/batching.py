@@ -1,11 +1,10 @@
 """Giving a graph a new leading axis, by the primitives' own rules."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
 
-from ccvnn.graph import Graph, Node, current_source, postorder
+from ccvnn.graph import Graph, Node, rebuild, updated
 from ccvnn.primitives.leaves import placeholder
-from ccvnn.primitives.results import Multiple, result
+from ccvnn.primitives.results import Multiple
 from ccvnn.primitives.views import broadcast
 
 
@@ -14,24 +13,16 @@ def batch_where_needed(outputs: Sequence[Node], stacks: Mapping[Node, Node]) -> 
 
     An output that is the same all along the axis comes back without it.
     """
-    new: dict[Node, Any] = dict(stacks)
-    for node in postorder(outputs, min((x.serial for x in stacks), default=0), stacks):
-        if not any(x in new for x in node.inputs):
-            continue
-        current_source.set(node.source)
-        if node.op is result:
-            new[node] = new[node.inputs[0]][node.params[0]]
-            continue
-        inputs = [new.get(x, x) for x in node.inputs]
-        batched = [x.ndim > old.ndim for x, old in zip(inputs, node.inputs, strict=True)]
-        if not isinstance(node.op, Multiple):
-            is_batched = any(batched)
-            new[node] = node.op.batch(node, inputs, batched) if is_batched else node.on((*inputs,))
-        elif any(batched):
-            new[node] = node.op.batch_all(node, inputs, batched)
-        else:
-            new[node] = node.op.results(inputs, *node.params)
-    return [new.get(x, x) for x in outputs]
+    return rebuild(outputs, _batched, stacks, min((x.serial for x in stacks), default=0))
+
+
+def _batched(node: Node, inputs: tuple[Node, ...]) -> Node | Sequence[Node]:
+    batched = [x.ndim > old.ndim for x, old in zip(inputs, node.inputs, strict=True)]
+    if not any(batched):
+        return updated(node, inputs)
+    if isinstance(node.op, Multiple):
+        return node.op.batch_all(node, inputs, batched)
+    return node.op.batch(node, inputs, batched)
 
 
 def inline_batched(graph: Graph, arguments: Sequence[Node]) -> list[Node]:

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from ccvnn.graph import Graph, Node, Op, Shape, Spec, current_source, next_serial, postorder
+from ccvnn.graph import Graph, Node, Op, Shape, Spec, next_serial, postorder, rebuild
 from ccvnn.primitives.base import Axes
 from ccvnn.primitives.leaves import constant, placeholder, size
 from ccvnn.primitives.results import Multiple
@@ -253,13 +253,9 @@ def enclose(
     used = [*everything, *(x for node in inside for x in node.inputs)]
     captured = list(dict.fromkeys(x for x in used if x not in inside and x not in cuts))
     new = {x: placeholder(x.spec) for each in (*signatures, captured) for x in each}
-    source = current_source.get()
-    for node in inside:
-        current_source.set(node.source)
-        new[node] = node.on(tuple([new[x] for x in node.inputs]))
-    current_source.set(source)
+    made = iter(rebuild(everything, Node.on, new))
     return [
-        Graph(tuple(new[x] for x in (*signature, *captured)), tuple(new[x] for x in outputs))
+        Graph(tuple(new[x] for x in (*signature, *captured)), tuple(next(made) for _ in outputs))
         for signature, outputs in zip(signatures, results, strict=True)
     ], captured
 

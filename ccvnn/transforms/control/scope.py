@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from ccvnn.graph import Node, current_source, next_serial, substitute
+from ccvnn.graph import Node, next_serial, substitute
 from ccvnn.trace import Symbol, Variable, argument, begin_operation, lift, node_of, result_type
 from ccvnn.trace.tree import flatten, match, unflatten
 
@@ -34,10 +34,7 @@ class Scope:
     def bound(self, outputs: Sequence[Node], carried: Sequence[Variable] = ()) -> list[Node]:
         """Return the outputs, with the outer value of each variable that is not carried."""
         outer = {x: each.read().node for each, x in self.reads.items() if each not in carried}
-        source = current_source.get()
-        outputs = substitute(outputs, outer)
-        current_source.set(source)
-        return outputs
+        return substitute(outputs, outer)
 
 
 def _fixed(leaf: Any) -> Symbol:
