@@ -2,8 +2,8 @@
 
 Shapes never broadcast: they may differ only by axes of length 1, so that a column matches a vector
 item by item. `weights` has a weight for each row, or for each item of the first few axes; the
-result is then the weighted mean, and what has weight 0 is left out even if it is NaN.
-Options are set with `functools.partial`.
+result is then the weighted mean, and what has weight 0 is left out even if it is NaN or
+no class. Options are set with `functools.partial`.
 """
 
 import inspect
@@ -15,6 +15,7 @@ import numpy as np
 from ccvnn import ops
 from ccvnn import primitives as p
 from ccvnn.graph import Node
+from ccvnn.nn.logits import is_sigmoid, is_softmax, logs_of
 from ccvnn.trace import lift, wrap
 from ccvnn.transforms import stop_gradient
 from ccvnn.transforms.compiled import Jitted
@@ -75,6 +76,19 @@ def _shaped(target: Any, shape: tuple[int, ...]) -> Any:
     return target.reshape(shape)
 
 
+def counted(target: Any, weights: Any) -> Any:
+    """Return the targets with 0 for those of weight 0, which may hold a mark for "unknown"."""
+    target = lift(target)
+    if weights is None or isinstance(weights, Padded):
+        return target
+    weights = lift(weights)
+    ours, theirs = ([n for n in x.shape if n != 1] for x in (target, weights))
+    if ours[: len(theirs)] != theirs:
+        return target  # `average` has the error for that
+    matters = (weights != 0).reshape(theirs + [1] * (len(ours) - len(theirs)))
+    return np.where(matters, target.reshape(ours), target.dtype.type(0)).reshape(target.shape)
+
+
 def _real(prediction: Any) -> Any:
     prediction = lift(prediction)
     return prediction.astype(np.promote_types(prediction.dtype, np.float32))
@@ -117,42 +131,22 @@ def _surprise(scores: Any, offset: Any, target: Any, smoothing: float) -> Any:
     return surprise
 
 
-def _probabilities(x: Any, what: str) -> Any:
-    valid = np.logical_not(np.logical_or(x < 0, x > 1))  # NaN passes, and shows in the loss
+def _probabilities(x: Any, given: Any, what: str) -> Any:
+    """Return `x`, or raise if `given` is out of range. NaN passes, and shows in the loss."""
+    valid = np.logical_not(np.logical_or(given < 0, given > 1))
     return _checked(x, valid, f"{what} must be probabilities, from 0 to 1")
-
-
-def _is_sigmoid(node: Node) -> bool:
-    return node.op is p.sigmoid
-
-
-def _is_softmax(node: Node) -> bool:
-    if node.op is not p.divide:
-        return False
-    powers, total = node.inputs[0], _unwrapped(node.inputs[1])
-    return powers.op is p.exp and total.op is p.reduce_sum and total.inputs[0] is powers
-
-
-def _unwrapped(node: Node) -> Node:
-    while node.op in (p.cast, p.reshape):
-        (node,) = node.inputs
-    return node
 
 
 def _refuse(test: Callable[[Node], bool], logits: Any, loss: str, last: str, other: str) -> None:
     """Refuse probabilities as logits. Training on them would go on, slowly and to a poor end."""
-    if test(_unwrapped(lift(logits).node)):
+    if test(lift(logits).node):
         raise ValueError(
             f"{loss} takes logits, but these come from a {last}. Leave that out, or use {other}"
         )
 
 
-def _log(probability: Any) -> Any:
-    return np.log(np.maximum(probability, np.finfo(probability.dtype).tiny))
-
-
 def _binary(log_yes: Any, log_no: Any, target: Any, pos_weight: Any) -> Any:
-    target = _probabilities(target, "binary targets")
+    target = _probabilities(target, target, "binary targets")
     gain = lift(pos_weight).astype(target.dtype)
     return -(_times(gain * target, log_yes) + _times(1 - target, log_no))
 
@@ -202,8 +196,8 @@ def cross_entropy(
 
     `label_smoothing` is the share of each target that is spread evenly over all the classes.
     """
-    _refuse(_is_softmax, logits, "cross_entropy", "softmax", "categorical_cross_entropy")
-    logits = _real(logits)
+    _refuse(is_softmax, logits, "cross_entropy", "softmax", "categorical_cross_entropy")
+    logits, target = _real(logits), counted(target, weights)
     scores = logits - stop_gradient(np.max(logits, axis=-1, keepdims=True))
     offset = np.log(np.sum(np.exp(scores), axis=-1))
     return average(_surprise(scores, offset, target, label_smoothing), weights)
@@ -213,8 +207,13 @@ def cross_entropy(
 def categorical_cross_entropy(
     probabilities: Any, target: Any, *, label_smoothing: float = 0.0, weights: Any = None
 ) -> Any:
-    """As `cross_entropy`, for a model that ends in a softmax. 0 counts as a tiny number."""
-    log_p = _log(_probabilities(_real(probabilities), "the predictions"))
+    """As `cross_entropy`, for a model that ends in a softmax.
+
+    Traced together with that softmax, it uses the logits, and so is right however sure the model
+    is. Given only the probabilities, it counts 0 as a tiny number.
+    """
+    probabilities, target = _real(probabilities), counted(target, weights)
+    log_p = _probabilities(logs_of(probabilities).yes, probabilities, "the predictions")
     return average(_surprise(log_p, log_p.dtype.type(0), target, label_smoothing), weights)
 
 
@@ -223,8 +222,8 @@ def sigmoid_cross_entropy(
     logits: Any, target: Any, *, pos_weight: Any = 1.0, weights: Any = None
 ) -> Any:
     """``-(pos_weight * t * log(p) + (1 - t) * log(1 - p))`` with ``p = sigmoid(logits)``."""
-    _refuse(_is_sigmoid, logits, "sigmoid_cross_entropy", "sigmoid", "binary_cross_entropy")
-    logits, target = paired(logits, target)
+    _refuse(is_sigmoid, logits, "sigmoid_cross_entropy", "sigmoid", "binary_cross_entropy")
+    logits, target = paired(logits, counted(target, weights))
     log_yes, log_no = ops.log_sigmoid(logits), ops.log_sigmoid(-logits)
     return average(_binary(log_yes, log_no, target, pos_weight), weights)
 
@@ -233,7 +232,11 @@ def sigmoid_cross_entropy(
 def binary_cross_entropy(
     probabilities: Any, target: Any, *, pos_weight: Any = 1.0, weights: Any = None
 ) -> Any:
-    """As `sigmoid_cross_entropy`, for a model that ends in a sigmoid."""
-    yes, target = paired(probabilities, target)
-    yes = _probabilities(yes, "the predictions")
-    return average(_binary(_log(yes), _log(1 - yes), target, pos_weight), weights)
+    """As `sigmoid_cross_entropy`, for a model that ends in a sigmoid.
+
+    It uses the logits where it can, as `categorical_cross_entropy` does.
+    """
+    probabilities, target = paired(probabilities, counted(target, weights))
+    logs = logs_of(probabilities)
+    values = _binary(logs.yes, logs.no, target, pos_weight)
+    return average(_probabilities(values, probabilities, "the predictions"), weights)

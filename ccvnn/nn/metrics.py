@@ -4,14 +4,14 @@ from typing import Any
 
 import numpy as np
 
-from ccvnn.nn.losses import average, class_numbers, measure, paired
+from ccvnn.nn.losses import average, class_numbers, counted, measure, paired
 from ccvnn.trace import lift
 
 
 @measure
 def accuracy(scores: Any, target: Any, *, weights: Any = None) -> Any:
     """How often the highest score on the last axis is the target's class. Ties go to the first."""
-    scores, target = lift(scores), lift(target)
+    scores, target = lift(scores), counted(target, weights)
     picks = class_numbers(scores, target)
     right = np.argmax(paired(scores, target)[1], axis=-1) if picks is None else picks[..., 0]
     return average((np.argmax(scores, axis=-1) == right).astype(np.float64), weights)

@@ -5,7 +5,7 @@ import pytest
 from scipy.special import expit, huber, log_softmax, softmax
 
 import ccvnn
-from ccvnn import nn
+from ccvnn import nn, ops, optim
 from ccvnn.nn import losses, metrics
 from tests.checks import check_derivatives
 
@@ -89,3 +89,68 @@ def test_probabilities_are_refused_as_logits(last, loss, instead, dtype):
     with pytest.raises(ValueError, match=f"takes logits.*or use {instead}"):
         model.fit(Z.astype(dtype), T, loss=loss)
     assert model.evaluate(Z.astype(dtype), T, loss=instead) > 0
+
+
+@pytest.mark.parametrize(
+    ("loss", "probability", "target"),
+    [
+        (losses.binary_cross_entropy, ops.sigmoid, [0]),
+        (losses.binary_cross_entropy, expit, [0]),
+        (losses.binary_cross_entropy, lambda z: 1 / (1 + np.exp(-z)), [0]),
+        (losses.binary_cross_entropy, lambda z: 1 - ops.sigmoid(z), [1]),
+        (losses.binary_cross_entropy, lambda z: ops.sigmoid(z.astype("f2")), [0]),
+        (losses.binary_cross_entropy, lambda z: ops.sigmoid(z) * ops.sigmoid(9 * z), [0]),
+        (losses.binary_cross_entropy, lambda z: ops.softmax(np.stack([0 * z, z], 1))[:, 1], [0]),
+        (losses.binary_cross_entropy, lambda z: np.where(z > 0, ops.sigmoid(z), 0.5), [0]),
+        (losses.binary_cross_entropy, ccvnn.vmap(ops.sigmoid), [0]),
+        (losses.categorical_cross_entropy, lambda z: ops.softmax(np.stack([0 * z, z], 1)), [0]),
+        (
+            losses.categorical_cross_entropy,
+            lambda z: ops.softmax(np.stack([0 * z, z], 1).T, 0).T,
+            [[1, 0]],
+        ),
+        (
+            losses.categorical_cross_entropy,
+            lambda z: np.exp(ops.log_softmax(np.stack([0 * z, z], 1))),
+            [0],
+        ),
+        (losses.categorical_cross_entropy, lambda z: np.stack([1 - expit(z), expit(z)], 1), [0]),
+    ],
+)
+def test_a_saturated_output_keeps_its_loss_and_slope(loss, probability, target):
+    wrong = ccvnn.value_and_grad(lambda z: loss(probability(z), np.array(target)))
+    for logit in (20, 300):
+        value, (slope,) = wrong(np.float32([logit]))
+        assert (value, slope) == pytest.approx((logit, 1))
+
+
+@pytest.mark.parametrize("last", [ops.sigmoid, ops.softmax, lambda z: ops.sigmoid(z) * expit(-z)])
+def test_going_by_the_logits_changes_no_ordinary_loss(last):
+    def loss(z):
+        return losses.binary_cross_entropy(last(z), T)
+
+    assert ccvnn.jit(loss)(3 * Z) == pytest.approx(loss(3 * Z))
+    check_derivatives(loss, 3 * Z, order=2)
+
+
+def test_a_model_learns_from_a_feature_near_300():
+    x, y = np.float32([[299], [301]]), np.zeros(2)
+    model = nn.Sequential([nn.Dense(1), nn.Sigmoid()]).build(x)
+    model.parameters()["t-0-0"][...] = 1
+    history = model.fit(x, y, loss="binary_cross_entropy", optimizer=optim.Adam(0.1), epochs=20)
+    assert history["loss"][0] == pytest.approx(300)
+    assert history["loss"][-1] < 1e-3
+
+
+@pytest.mark.parametrize(
+    ("loss", "scores"),
+    [(losses.cross_entropy, Z), (losses.categorical_cross_entropy, T), (metrics.accuracy, Z)],
+)
+def test_a_label_of_weight_zero_need_not_be_a_class(loss, scores):
+    labels, weights = np.uint8([0, 255, 1, 1, 255]), np.array([1, 0, 1, 1, 0])
+    expected = pytest.approx(loss(scores[weights > 0], labels[weights > 0]))
+    assert loss(scores, labels, weights=weights) == expected
+    assert loss(scores[None], labels[None], weights=weights[None]) == expected
+    assert losses.sigmoid_cross_entropy(np.zeros(5), labels, weights=weights) == np.log(2)
+    with pytest.raises(ValueError, match="class numbers"):
+        loss(scores, labels, weights=np.ones(5))
