@@ -2,6 +2,7 @@
 
 import numpy as np
 import onnx
+import pandas as pd
 import pytest
 import scipy.special
 
@@ -51,6 +52,60 @@ def test_a_cnn(path):
     assert "Gather" not in kinds  # which stands in for windows that were not recognised
 
 
+def test_a_pooled_maximum_passes_nan_on(path):
+    x = normal(1, 4, 4, 2)
+    x[0, 0, 0, 0] = x[0, 3, 3, 1] = np.nan
+    assert "MaxPool" in check_saved(path, lambda x: ops.max_pool(x, 2), [x], [x])
+
+
+def test_a_gelu_network_fitted_on_a_float64_frame(path):
+    frame = pd.DataFrame(np.float64(normal(20, 3)), columns=[*"abc"])
+    model = nn.Sequential([nn.Dense(8), nn.GELU(), nn.Dense(1)])
+    model.fit(frame, frame["a"] * frame["b"], rng=0)
+    ccvnn.onnx.save(path, model, [Spec((None, 3), "float64")])
+    assert_same(runtime(path)(frame.to_numpy()), model(frame))
+
+
+TRANSCENDENTAL = [
+    *(np.tan, np.arcsin, np.arccos, np.arctan, np.exp, np.expm1, np.log1p),
+    *(np.sinh, np.cosh, np.tanh, np.arcsinh, np.arccosh, np.arctanh),
+    *(getattr(scipy.special, x) for x in ("expit", "log_expit", "erf", "erfc", "ndtr")),
+]
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("function", TRANSCENDENTAL, ids=lambda function: function.__name__)
+def test_functions_keep_their_digits_in_the_tails(path, function, dtype):
+    limits = np.finfo(dtype)
+    wide, near_one = np.geomspace(1e-30, 1e30, 61), 1 + np.outer([-1, 1], [1e-3, 1e-6, 1e-12])
+    x = np.r_[np.linspace(0, 40, 401), wide, *near_one, np.pi / 2, 710.2, np.inf, np.nan]
+    x = np.r_[x, -x].astype(dtype)
+    ccvnn.onnx.save(path, function, [x])
+    (actual,), expected = runtime(path)(x), function(np.float64(x)).astype(dtype)
+    conditions = 1 + np.fmin(x * x, 1500) * (function.__name__ in ("erfc", "ndtr"))
+    close = np.isclose(actual, expected, 8 * limits.eps * conditions, 1e3 * limits.tiny, True)
+    assert not x[~close].tolist()
+
+
+@pytest.mark.parametrize("x", [0.0, 0.7, -1.0, 3.0])
+def test_those_functions_keep_their_slopes_when_loaded_back(path, x):
+    def total(x):
+        outside = (np.arcsin, np.arccos, np.arctanh, np.arccosh, np.log1p)
+        return np.logaddexp(x, 2 * x) + sum(f(x) for f in TRANSCENDENTAL if f not in outside)
+
+    ccvnn.onnx.save(path, total, [0.0])
+    loaded = ccvnn.onnx.load(path)
+    assert ccvnn.grad(lambda x: loaded(x)[0])(x) == pytest.approx(ccvnn.grad(total)(x), rel=1e-9)
+
+
+@pytest.mark.parametrize("n", [1, 2, 5])
+def test_determinants_in_float64(path, n):
+    a = np.float64(normal(4, n, n))
+    a[0], a[1, :, 0], a[2, 0, 0] = np.eye(n)[::-1], 0, 0
+    check_saved(path, np.linalg.det, [free_batch(a)], [a])
+
+
 class Block(nn.Layer):
     def __init__(self):
         super().__init__()
@@ -84,11 +139,12 @@ def test_windows(path, function):
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
 @pytest.mark.parametrize("variant", ["free axes", "special values"])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.slow
-def test_the_table_of_cases(path, variant):
+def test_the_table_of_cases(path, variant, dtype):
     saved = 0
     for case in CASES:
-        pairs = list(zip(case.arguments("float32"), case.specs, strict=True))
+        pairs = list(zip(case.arguments(dtype.__name__), case.specs, strict=True))
         specs = arguments = [x for x, _ in pairs]
         if variant == "free axes":
             free = [free_batch(x) if isinstance(s, Real) and x.ndim else x for x, s in pairs]
@@ -101,7 +157,7 @@ def test_the_table_of_cases(path, variant):
             continue
         else:
             change = VARIANTS[variant]
-            arguments = [np.float32(change(x)) if isinstance(s, Real) else x for x, s in pairs]
+            arguments = [dtype(change(x)) if isinstance(s, Real) else x for x, s in pairs]
         try:
             expected = ccvnn.jit(case.function)(*arguments)
             ccvnn.onnx.save(path, case.function, specs)

@@ -15,6 +15,7 @@ from ccvnn.exchange.onnx.values import DTYPES, is_sizes, type_name
 from ccvnn.trace.context import MAX_OPERATIONS
 
 MAX_DEPTH = 32  # of graphs and function calls inside one another
+_CLASSICAL, NEWEST_CLASSICAL_OPSET = "ai.onnx.ml", 5
 _RANDOM = ("Bernoulli",)  # its function body would be refused under another name
 _TYPE_ATTRIBUTES = ("to", "dtype", "output_dtype", "output_datatype", "stash_type", "precision")
 
@@ -124,7 +125,8 @@ class Reader:
         return tuple(steps)
 
     def _step(self, node: onnx.NodeProto, context: Context, defined: set[str]) -> Step:
-        kind, domain = node.op_type, _domain(node.domain)
+        domain = _domain(node.domain)
+        kind = f"{domain}.{node.op_type}" if domain else node.op_type
         given = {
             each.name: context.bound[each.ref_attr_name] if each.ref_attr_name else each
             for each in node.attribute
@@ -132,11 +134,11 @@ class Reader:
         }
         opset = context.opsets.get(domain, 0)
         step = Step(kind, node.name, opset, tuple(node.input), tuple(node.output), {}, None)
-        if function := self._functions.get((domain, kind, node.overload)):
+        if function := self._functions.get((domain, node.op_type, node.overload)):
             return step._replace(expand=self.call(function, given, context))
 
         values = {name: self._attribute(x, kind, context, defined) for name, x in given.items()}
-        schema = self._schema(kind, domain, opset)
+        schema = self._schema(node.op_type, domain, opset)
         if schema is None:
             return step
         _check(step, schema, given)
@@ -164,6 +166,10 @@ class Reader:
 
     def _schema(self, kind: str, domain: str, opset: int) -> Any:
         """Return an operator's definition, if that is one which we follow."""
+        if domain == _CLASSICAL and defs.has(kind, opset, domain):
+            schema = defs.get_schema(kind, opset, domain)
+            if schema.since_version <= NEWEST_CLASSICAL_OPSET:
+                return schema
         if domain or not defs.has(kind):
             self._operators.add(f"{domain}.{kind}" if domain else kind)
             return None

@@ -1,6 +1,7 @@
 """ONNX's operators as compositions of NumPy and `ccvnn.ops`. Importing a family declares it."""
 
 from ccvnn.exchange.onnx.operators import (
+    classical,
     control,
     elementwise,
     indexing,
@@ -19,6 +20,7 @@ __all__ = [
     "NEWEST_OPSET",
     "OLDEST_OPSET",
     "Operator",
+    "classical",
     "control",
     "elementwise",
     "find",

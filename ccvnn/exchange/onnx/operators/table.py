@@ -101,7 +101,7 @@ def operators(table: Mapping[str, Any], **options: Any) -> None:
 
 
 def find(name: str, opset: int) -> Operator | None:
-    """Return an operator of the default domain, as an opset defines it."""
+    """Return an operator as an opset defines it. Its name starts with its domain, if it has one."""
     versions = [since for since in _OPERATORS.get(name, ()) if since <= opset]
     return _OPERATORS[name][max(versions)] if versions else None
 

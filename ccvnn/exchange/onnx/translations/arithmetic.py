@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from ccvnn import primitives as p
+from ccvnn.exchange.onnx.translations import maths
 from ccvnn.exchange.onnx.translations.writer import TRANSLATIONS, Writer, translates, type_code
 from ccvnn.graph import Node
 from ccvnn.primitives import ufuncs as u
@@ -17,6 +18,7 @@ Translation = Callable[[Writer, Node], Any]
 # ONNX, or ONNX Runtime, has little arithmetic on these.
 _WIDER = {"?": "i4", "b": "i4", "B": "i4", "h": "i4", "H": "i4", "I": "i8", "e": "f4"}
 _SIGNLESS = ("sum", "prod", "cumsum", "negative", "where")  # the same on uint64 as on int64
+_LN2 = math.log(2)
 
 
 def widened(translation: Translation) -> Translation:
@@ -48,19 +50,11 @@ _LOGIC = {"logical_and": "And", "logical_not": "Not", "logical_or": "Or", "logic
 _OPERATORS = {
     "absolute": "Abs",
     "add": "Add",
-    "arccos": "Acos",
-    "arccosh": "Acosh",
-    "arcsin": "Asin",
-    "arcsinh": "Asinh",
-    "arctan": "Atan",
-    "arctanh": "Atanh",
     "bitwise_and": "BitwiseAnd",
     "bitwise_or": "BitwiseOr",
     "bitwise_xor": "BitwiseXor",
     "cos": "Cos",
-    "cosh": "Cosh",
     "equal": "Equal",
-    "erf": "Erf",
     "exp": "Exp",
     "invert": "BitwiseNot",
     "less": "Less",
@@ -75,13 +69,10 @@ _OPERATORS = {
     "plus": "Add",
     "power": "Pow",
     "relu": "Relu",
-    "sigmoid": "Sigmoid",
     "sign": "Sign",
     "sin": "Sin",
-    "sinh": "Sinh",
     "sqrt": "Sqrt",
     "subtract": "Sub",
-    "tan": "Tan",
     "tanh": "Tanh",
     "where": "Where",
 }
@@ -98,11 +89,6 @@ def _expm1(x: Node) -> Node:
     e = p.exp(x)
     near = p.where(p.equal(e, 1), x, (e - 1) * x / p.log(e))
     return p.where(p.absolute(x) < 1, near, e - 1)
-
-
-def _logaddexp(a: Node, b: Node) -> Node:
-    gap = p.where(p.equal(a, b), 0, p.absolute(a - b))
-    return p.maximum(a, b) + p.log1p(p.exp(-gap))
 
 
 def _hypot(a: Node, b: Node) -> Node:
@@ -138,6 +124,7 @@ _FORMULAS: dict[str, Callable[..., Node]] = {
     "clip": lambda x, low, high: p.minimum(p.maximum(x, low), high),
     "copysign": lambda a, b: p.absolute(a) * p.where(u.signbit(b), p.constant(-1, a.dtype), 1),
     "deg2rad": lambda x: x * (math.pi / 180),
+    "erfc": maths.erfc,
     "exp2": lambda x: p.power(2, x),
     "expm1": _expm1,
     "floor_divide": _floor_divide,
@@ -151,25 +138,47 @@ _FORMULAS: dict[str, Callable[..., Node]] = {
     "last_order": lambda x: x,
     "log10": lambda x: p.log(x) / math.log(10),
     "log1p": _log1p,
-    "log2": lambda x: p.log(x) / math.log(2),
+    "log2": lambda x: p.log(x) / _LN2,
     "log_expit": lambda x: -p.softplus(-x),
-    "logaddexp": _logaddexp,
-    "logaddexp2": lambda a, b: _logaddexp(a * math.log(2), b * math.log(2)) / math.log(2),
+    "logaddexp": maths.logaddexp,
+    "logaddexp2": lambda a, b: maths.logaddexp(a * _LN2, b * _LN2) / _LN2,
     "logit": lambda x: p.log(x) - p.log1p(-x),
-    "ndtr": lambda x: 0.5 * (1 + p.erf(x * 0.5**0.5)),
+    "ndtr": lambda x: 0.5 * maths.erfc(x * -(0.5**0.5)),
     "not_equal": lambda a, b: ~p.equal(a, b),
     "rad2deg": lambda x: x * (180 / math.pi),
+    "sigmoid": maths.sigmoid,
     "signbit": lambda x: (x < 0) | (1 / x < 0),
-    "softplus": lambda x: p.relu(x) + p.log1p(p.exp(-p.absolute(x))),
+    "softplus": maths.softplus,
     "square": lambda x: x * x,
     "trunc": lambda x: p.where(x < 0, u.ceil(x), u.floor(x)),
     "xlog1py": lambda x, y: p.where(p.equal(x, 0) & ~p.isnan(y), 0, x * p.log1p(y)),
     "xlogy": lambda x, y: p.where(p.equal(x, 0) & ~p.isnan(y), 0, x * p.log(y)),
 }
 
+# ONNX Runtime has these operators only in single precision, so float64 takes the formula.
+_SINGLE_ONLY: dict[str, tuple[str, Callable[..., Node]]] = {
+    "arccos": ("Acos", maths.arccos),
+    "arccosh": ("Acosh", maths.arccosh),
+    "arcsin": ("Asin", maths.arcsin),
+    "arcsinh": ("Asinh", maths.arcsinh),
+    "arctan": ("Atan", maths.arctan),
+    "arctanh": ("Atanh", maths.arctanh),
+    "cosh": ("Cosh", maths.cosh),
+    "erf": ("Erf", maths.erf),
+    "sinh": ("Sinh", maths.sinh),
+    "tan": ("Tan", maths.tan),
+}
+
 TRANSLATIONS |= {name: _operator(kind) for name, kind in _LOGIC.items()}
 TRANSLATIONS |= {name: widened(_operator(kind)) for name, kind in _OPERATORS.items()}
 TRANSLATIONS |= {name: widened(_formula(function)) for name, function in _FORMULAS.items()}
+
+
+@translates(*_SINGLE_ONLY)
+@widened
+def by_precision(w: Writer, node: Node) -> Any:
+    kind, formula = _SINGLE_ONLY[node.op.name]
+    return formula(*node.inputs) if node.dtype == np.float64 else w(kind, *node.inputs)
 
 
 @translates("floor", "ceil", "rint")

@@ -100,4 +100,30 @@ def contract(w: Writer, node: Node) -> Any:
 
 @translates("det")
 def det(w: Writer, node: Node) -> Any:
-    return [w("Det", *node.inputs)]
+    (a,) = node.inputs
+    if a.dtype != np.float64:
+        return [w("Det", a)]
+    if isinstance(a.shape[-1], Dim):
+        raise UntranslatableError("det of float64 matrices of free size")
+    return [w.name(_eliminated(a))]
+
+
+def _eliminated(a: Node) -> Node:
+    """Return determinants by elimination with pivoting, since ONNX Runtime's are only float32."""
+    rows, columns = a.ndim - 2, a.ndim - 1
+
+    def part(x: Node, axis: int, start: int, length: int) -> Node:
+        return p.crop(x, p.along(x.shape, axis, p.Span(start, 1, length)))
+
+    product = p.full((*a.shape[:-2], 1, 1), 1, a)
+    for n in range(a.shape[-1], 0, -1):
+        sizes, places = p.absolute(part(a, columns, 0, 1)), p.constant(np.arange(n)[:, None])
+        is_largest = p.equal(sizes, p.reduce_max(sizes, [rows], keepdims=True))
+        best = p.reduce_max(p.where(is_largest, places, 0), [rows], keepdims=True)
+        pivot_row = p.gather(a, best, rows)
+        pivot = part(pivot_row, columns, 0, 1)
+        product = product * p.where(best > 0, -pivot, pivot)
+        a = part(p.where(p.equal(places, best), part(a, rows, 0, 1), a), rows, 1, n - 1)
+        factors = part(a, columns, 0, 1) / p.where(p.equal(pivot, 0), 1, pivot)
+        a = part(a - factors * pivot_row, columns, 1, n - 1)
+    return p.reshape(product, product.shape[:-2])

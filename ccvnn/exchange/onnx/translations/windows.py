@@ -83,7 +83,9 @@ def pooling(w: Writer, node: Node) -> Node | None:
     if not _is_on_images(windows) or axes != _inside(windows):
         return None
     if node.op is p.reduce_max:
-        return _spatial(w, "MaxPool", windows, node.shape[-1])
+        missing = unfold.node([p.cast(p.isnan(windows.inputs[0]), node.dtype)], *windows.params)
+        peak, has_nan = (_spatial(w, "MaxPool", x, node.shape[-1]) for x in (windows, missing))
+        return p.where(has_nan > 0, np.nan, peak)  # ONNX Runtime skips NaN
     if node.op is p.reduce_sum and all(slide.dilation == 1 for slide in windows.params[1]):
         taps = math.prod(windows.shape[axis] for axis in axes)
         return _spatial(w, "AveragePool", windows, node.shape[-1]) * taps
