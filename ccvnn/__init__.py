@@ -3,7 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from ccvnn import ops
+from ccvnn import jobs, ops
 from ccvnn.cpu import get_num_threads, set_num_threads
 from ccvnn.graph import Spec
 from ccvnn.transforms import (
@@ -77,6 +77,8 @@ _LAZY = {
     "save": "store",
     "store": "store",
 }
+
+jobs.abort_on_failure()
 
 
 def __getattr__(name: str) -> Any:

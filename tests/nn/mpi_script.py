@@ -99,9 +99,9 @@ def one_exchange_a_step():
     trainer.step(np.float32(X[SHARD]))
     assert len(set(comm.allgather(tensors(model).tobytes()))) == 1
     ranks = ccvnn.mpi.ranks_of(comm)
-    before = ranks._exchanges
+    before = ranks.channel.exchanges
     assert trainer.step(np.float32(X[SHARD])).dtype == np.float32
-    assert ranks._exchanges == before + 1
+    assert ranks.channel.exchanges == before + 1
     assert pickle.loads(pickle.dumps(ranks)) is ranks
 
 
@@ -148,6 +148,34 @@ def batch_norm_in_a_loop():
     assert_alike(trained(SHARD, comm=comm), trained(slice(None)))
 
 
+def batch_norm_in_a_branch_that_all_take():
+    def trained(rows, **options):
+        norms = [nn.BatchNorm().build(X) for _ in range(2)]
+        branches = [lambda x, norm=norm: norm(x, training=True) for norm in norms]
+
+        def loss(x, i):
+            return np.mean(ccvnn.switch(i, branches, x) * x)
+
+        trainer = nn.Trainer(norms, loss, optim.SGD(0.1), **options)
+        return [trainer.step(X[rows], i) for i in (0, 1, 1)]
+
+    assert_alike(trained(SHARD, comm=comm), trained(slice(None)))
+
+
+def freed_communicators():
+    """MPICH has room for 2,048 at once."""
+    for cycle in range(2100):
+        part = comm.Split(rank < 2) if cycle % 2 else comm.Dup()
+        if cycle % 700 < 2:
+            nn.Dense(2).fit(X, Y, comm=part)
+        trainer = nn.Trainer(model := nn.Dense(2), lambda x: model(x).sum(), optim.SGD(), comm=part)
+        part.Free()
+    try:
+        trainer.step(X)
+    except ValueError as error:
+        print(error)
+
+
 def shared_errors():
     def message(*data, model=None, **options):
         try:
@@ -180,19 +208,10 @@ def right():
     saving_and_stopping()
     callbacks_on_rank_0_only()
     batch_norm_in_a_loop()
+    batch_norm_in_a_branch_that_all_take()
     shared_errors()
     cores_are_shared()
     print("all is well")
-
-
-def raising():
-    if rank == 1:
-        raise RuntimeError("no data on this rank")
-    comm.Barrier()
-
-
-def exiting():
-    nn.Dense(2).fit(X, Y, epochs=3, comm=comm, callbacks=[lambda _: rank == 1 and sys.exit()])
 
 
 globals()[sys.argv[1]]()

@@ -13,7 +13,7 @@ from ccvnn import primitives as p
 from ccvnn.exchange.onnx.operators.table import choose, operator
 from ccvnn.trace import lift, wrap
 
-_LINKS = {"NONE": lambda x: x, "LOGISTIC": ops.sigmoid, "SOFTMAX": ops.softmax}
+_LINKS: dict[str, Any] = {"NONE": lambda x: x, "LOGISTIC": ops.sigmoid, "SOFTMAX": ops.softmax}
 
 
 def _floats(x: Any) -> Any:

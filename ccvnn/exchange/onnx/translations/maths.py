@@ -124,7 +124,7 @@ def _tail_coefficients(degree: int) -> list[float]:
     points = np.float32(_TAIL_SCALE * shares / (1 - shares)).astype(float)  # with exact squares
     values = [(1 + x) * math.exp(x * x) * math.erfc(x) for x in points]
     fit = Chebyshev.fit((points - _TAIL_SCALE) / (points + _TAIL_SCALE), values, degree)
-    return fit.convert(kind=Polynomial).coef.tolist()
+    return list(map(float, fit.convert(kind=Polynomial).coef))
 
 
 def erfc(x: Node) -> Node:
