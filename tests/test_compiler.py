@@ -8,10 +8,11 @@ import pytest
 
 import ccvnn
 from ccvnn import nn, optim
-from ccvnn.compiler import Target, compile_graph
+from ccvnn.compiler import compile_graph
 from ccvnn.compiler.layout import dense_strides
 from ccvnn.compiler.program import Space
-from ccvnn.cpu.library import chaining
+from ccvnn.cpu.machine import Machine
+from ccvnn.cpu.target import Cpu
 from ccvnn.trace import Variable
 from tests.checks import assert_same
 from tests.test_random_graphs import random_program
@@ -20,7 +21,7 @@ from tests.test_random_graphs import random_program
 def compiled(graph):
     """Compile for one fixed machine, whatever this one is."""
     strides = [dense_strides(x.shape, x.dtype.itemsize) for x in graph.inputs]
-    return compile_graph(graph, strides, Target(2, 64, chaining))
+    return compile_graph(graph, strides, Cpu(2, Machine(64)))
 
 
 def program_of(function, *args):
@@ -29,7 +30,11 @@ def program_of(function, *args):
 
 def kernels(*regions):
     instructions = [each for region in regions for each in region.instructions]
-    return collections.Counter(x.kernel for each in instructions for x in each.members or [each])
+    return collections.Counter(
+        "contract" if each.form == "contract" else x.op.name
+        for each in instructions
+        for x in each.statements
+    )
 
 
 def mlp(params, x):
@@ -49,7 +54,7 @@ def test_both_passes_are_one_region_over_the_batch(rows, width):
     (region,) = [region for region in program.regions if kernels(region)["contract"]]
     assert region.rows == rows
     assert (kernels(region)["contract"], kernels(region)["tanh"]) == (8, 2)
-    assert not any(each.form == "map" and each.kernel == "add" for each in region.instructions)
+    assert not any(each.form == "map" and each.op.name == "add" for each in region.instructions)
 
 
 def test_memory_does_not_grow_with_the_batch():
@@ -159,7 +164,7 @@ def test_element_wise_work_is_one_instruction_with_no_array_inside():
     assert sum(len(region.instructions) for region in program.regions) <= 2
     program = program_of(lambda x, y: np.tanh(x * y + 1) * (x > 0), *np.ones((2, 300, 300), "f"))
     ((chain,),) = [region.instructions for region in program.regions]
-    assert (len(chain.members), program.scratch_bytes, program.arena_bytes) == (6, 0, 0)
+    assert (len(chain.statements), program.scratch_bytes, program.arena_bytes) == (6, 0, 0)
 
 
 def test_a_classifier_is_one_region_though_its_gradients_are_checked():

@@ -23,11 +23,28 @@ def data(seed):
 
 def test_the_same_bits_from_any_number_of_callers(threads):
     arrays = [data(seed) for seed in range(4)]
-    assert max(region.parts for region in work.program(arrays[0]).regions) >= threads
+    assert max(region.parts for region in work.program(arrays[0]).regions) > 1
     expected = [work(x) for x in arrays]
     with concurrent.futures.ThreadPoolExecutor(4) as pool:
         for i, result in enumerate(pool.map(work, arrays * 50)):
             np.testing.assert_array_equal(result, expected[i % 4])
+
+
+@pytest.mark.parametrize("rows", [64, 4099])
+def test_the_same_bits_on_any_number_of_threads(rows, threads):
+    def loss(weights, x):
+        def step(h, _):
+            return np.tanh(h @ weights + x), None
+
+        return np.mean(ccvnn.scan(step, x, np.arange(5))[0] ** 2) + np.sum(x.T @ x @ weights)
+
+    x = np.random.default_rng(rows).standard_normal((rows, 96)).astype("float32")
+    weights, results = x[:48].T @ x[:48] / 100, []
+    for count in (1, 2, 3, 8):
+        ccvnn.set_num_threads(count)
+        value, slope = ccvnn.value_and_grad(loss)(weights, x)
+        results.append(value.tobytes() + slope.tobytes())
+    assert len(set(results)) == 1
 
 
 def test_tracing_from_several_threads():

@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 
 import ccvnn
-from ccvnn.compiler import lowering, schedule
+from ccvnn.compiler import schedule
 from ccvnn.compiler.program import Region
+from ccvnn.cpu import tiling as cpu_tiling
 from tests.checks import assert_same, check_derivatives
 
 pytestmark = pytest.mark.kernels
@@ -83,7 +84,7 @@ def random_program(seed, dtype):
 def tiling(request, monkeypatch, threads):
     pick = random.Random(request.node.name)
 
-    def random_region(group, target, shared):
+    def random_region(group, *_):
         tile = min(group.rows, pick.choice([1, 2, 5, 16, 48]))
         parts = min(pick.choice([1, 2, 3, 5]), -(-group.rows // tile))
         return Region(group.rows, tile, parts, rows_in_lanes=pick.random() < 0.5)
@@ -93,7 +94,7 @@ def tiling(request, monkeypatch, threads):
             task.row = pick.choice([None, *task.divisible, *task.divisible[:1] * 3])
 
     if request.param != "chosen":
-        monkeypatch.setattr(lowering, "plan_region", random_region)
+        monkeypatch.setattr(cpu_tiling, "plan_region", random_region)
     if request.param == "random rows and tiles":
         monkeypatch.setattr(schedule, "choose_rows", random_rows)
 

@@ -17,6 +17,7 @@ from tests.traceable import page
 # The compiler makes copies and sorts, a free length is a size, and last_order guards custom rules.
 # Adding up over MPI ranks has tests of its own.
 WITHOUT_A_SPELLING = {"copy", "put_add", "sort", "size", "last_order", "total_over_ranks"}
+WITHOUT_A_SPELLING |= {"product_plus", "product_minus", "minus_product"}
 
 
 class Noting(dict):

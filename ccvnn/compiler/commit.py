@@ -4,10 +4,11 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ccvnn.compiler.arrays import is_same
+from ccvnn import primitives as p
 from ccvnn.compiler.program import (
     Array,
     Buffer,
+    Form,
     Instruction,
     Program,
     Region,
@@ -17,10 +18,11 @@ from ccvnn.compiler.program import (
     cycles_of,
     walk,
 )
+from ccvnn.compiler.storage import is_same
 
 LONGEST_COMMIT = 200_000_000  # cycles during which Ctrl-C may go unheard
 # These read each element before they write it, so their result may be one of their inputs.
-IN_PLACE_KERNELS = ("add", "subtract", "product_plus", "product_minus", "minus_product")
+IN_PLACE_OPS = (p.add, p.subtract, p.product_plus, p.product_minus, p.minus_product)
 
 
 class Use(NamedTuple):
@@ -49,7 +51,7 @@ def write_in_place(program: Program, pairs: Pairs) -> Pairs:
             break
         for j, each in enumerate(step.instructions):
             assert isinstance(each, Instruction)
-            if each.kernel == "ensure" or each.form in ("gather", "scatter"):
+            if each.may_fail:
                 safe = max(safe, (i + 1, 0) if step.tile < step.rows else (i, j + 1))
     left = overwrite(program.steps, pairs, safe)
     moved = {new.buffer for _, new in pairs} - {new.buffer for _, new in left}
@@ -99,9 +101,7 @@ def _copies(item: Instruction | Repeat, source: Buffer) -> bool:
     """Say whether an instruction copies elements of `source` to the same places in its result."""
     assert isinstance(item, Instruction)
     result, x = item.operands[0], item.operands[-1]
-    return (
-        item.kernel == "copy" and x.buffer is source and is_same(result._replace(buffer=source), x)
-    )
+    return item.is_copy and x.buffer is source and is_same(result._replace(buffer=source), x)
 
 
 def _is_done(read: Use, write: Use, region: Region) -> bool:
@@ -113,5 +113,5 @@ def _is_done(read: Use, write: Use, region: Region) -> bool:
     assert isinstance(writer, Instruction)
     in_step = read.array[1:] == write.array[1:] and reader.row == writer.row
     if reader is writer:
-        return in_step and writer.form == "map" and writer.kernel in IN_PLACE_KERNELS
+        return in_step and writer.form is Form.MAP and writer.op in IN_PLACE_OPS
     return read.instruction < write.instruction and (region.tile == region.rows or in_step)

@@ -5,10 +5,10 @@ from collections.abc import Collection
 import numpy as np
 
 from ccvnn import primitives as p
-from ccvnn.compiler.arrays import Storage, is_same, viewed, with_axes
 from ccvnn.compiler.layout import base_of, dense_strides, is_view, memory_order
 from ccvnn.compiler.memory import aligned_size
-from ccvnn.compiler.program import Array, Buffer, Instruction, Keeps, Region, Space
+from ccvnn.compiler.program import Array, Buffer, Form, Instruction, Keeps, Region, Space
+from ccvnn.compiler.storage import Storage, is_same, viewed, with_axes
 from ccvnn.compiler.tasks import Operand, Task
 from ccvnn.graph import Node, Shape
 from ccvnn.primitives.windows import window_strides
@@ -58,17 +58,15 @@ class Emitter:
             Keeps.ALWAYS if task.adds else Keeps.OVER_TILES if task.accumulates else Keeps.NOTHING
         )
 
-        def append(form: str, kernel: str, row: int | None, *operands: Array) -> None:
-            is_there = kernel == "copy" and is_same(*operands)
-            if 0 not in operands[0].shape and not is_there:
-                self.region.instructions.append(
-                    Instruction(form, kernel, operands, row, keeps, node.params, node.source)
-                )
+        def append(form: Form, op: p.Elementwise, row: int | None, *operands: Array) -> None:
+            new = Instruction.of(form, op, operands, row, keeps, node)
+            if 0 not in new.extents and not (new.is_copy and is_same(*operands)):
+                self.region.instructions.append(new)
 
         start = 0 if task.form == "contract" and 0 in task.extents else node.op.start(node)
         if start is not None and not task.adds:
             value = with_axes(self._storage.scalar(start, result.dtype), (), result.shape)
-            append("map", "fill", axis, result, value)
+            append(Form.START, p.copy, axis, result, value)
 
         if task.form == "assemble":
             for piece, window in zip(inputs, node.params[1], strict=True):
@@ -76,22 +74,22 @@ class Emitter:
                 place = result._replace(
                     shape=piece.shape, strides=strides, offset=result.offset + offset
                 )
-                append("map", "copy", axis, place, piece)
+                append(Form.MAP, p.copy, axis, place, piece)
         elif task.form == "fold":
             strides = window_strides(result.strides, *node.params[1:])
             windows = result._replace(shape=inputs[0].shape, strides=strides)
-            append("reduce", task.kernel, task.row, windows, *inputs)
+            append(Form.REDUCE, task.op, task.row, windows, *inputs)
         else:
             extents = self._cut_shape(task.extents, task.row)
             axes = [task.result, *[operand.axes for operand in task.operands]]
             if node.op.updates(node):
-                append("map", "copy", None, result, inputs.pop(0))
+                append(Form.MAP, p.copy, None, result, inputs.pop(0))
                 del axes[1]
             operands = map(with_axes, [result, *inputs], axes, [extents] * len(axes))
-            append(task.form, task.kernel, task.row, *operands)
+            append(Form(task.form), task.op, task.row, *operands)
 
         if axis is not None and node in self._shared and result.buffer.space is Space.SCRATCH:
-            append("map", "copy", axis, self.cut(self._storage.whole(node), axis), result)
+            append(Form.MAP, p.copy, axis, self.cut(self._storage.whole(node), axis), result)
 
     def _result(self, task: Task) -> Array:
         node = task.node
@@ -126,7 +124,7 @@ class Emitter:
             total.buffer, total.offset, total.dtype, shape, (total.step, total.dtype.itemsize)
         )
         zero = with_axes(self._storage.scalar(0, total.dtype), (), shape)
-        self.before_loop.append(Instruction("map", "copy", (parts, zero)))
+        self.before_loop.append(Instruction.copy(parts, zero))
         return self.cut(total, task.result.index(task.row)) if is_cut else total
 
     def _total(self, task: Task) -> Array:
@@ -177,14 +175,14 @@ class Emitter:
         # A few columns are better taken as dot products.
         dense = array.strides[axis] in (0, node.dtype.itemsize) or node.shape[axis] <= 4
         is_fixed = base_of(node) in self._fixed
-        is_reread = region.tile * region.parts < region.rows and not region.repeats
+        is_reread = 2 * region.tile < region.rows and not region.repeats
         if dense or 0 in node.shape or not (is_fixed or is_reread):
             return array
         if (node, axis) not in self._copies:
             order = _innermost(memory_order(array.strides), axis)
             packed = self._storage.allocate(Space.ARENA, node.shape, node.dtype, order)
             early = self.before_loop if is_fixed else self.preparations
-            early.append(Instruction("map", "copy", (packed, array)))
+            early.append(Instruction.copy(packed, array))
             self._copies[node, axis] = packed
         return self._copies[node, axis]
 
@@ -211,7 +209,7 @@ class Emitter:
         return self._storage.allocate(Space.SCRATCH, shape, node.dtype, order)
 
     def _copy(self, destination: Array, source: Array, axis: int) -> Array:
-        self.region.instructions.append(Instruction("map", "copy", (destination, source), axis))
+        self.region.instructions.append(Instruction.copy(destination, source, axis))
         return destination
 
     def _cut_shape(self, shape: Shape, axis: int | None) -> Shape:

@@ -6,12 +6,13 @@ import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from ccvnn.compiler.arrays import with_axes
+from ccvnn import primitives as p
 from ccvnn.compiler.commit import overwrite
 from ccvnn.compiler.program import (
     Array,
     Buffer,
     Cursor,
+    Form,
     Instruction,
     Region,
     Repeat,
@@ -20,9 +21,9 @@ from ccvnn.compiler.program import (
 )
 from ccvnn.compiler.regions import Group
 from ccvnn.compiler.schedule import schedule_loop
-from ccvnn.compiler.steps import Steps
+from ccvnn.compiler.step_list import StepList
+from ccvnn.compiler.storage import with_axes
 from ccvnn.compiler.tasks import nbytes
-from ccvnn.compiler.tiling import plan_region
 from ccvnn.graph import Node
 
 if TYPE_CHECKING:
@@ -48,7 +49,7 @@ class LoopLowering:
         self._is_while = length is None and not sequences
         self._repeat = Repeat(length, reverse, node.source)
         # The plan frees a carried value's second place with the loop, so it is emptied at once.
-        self._leave = Steps(outer.target.threads)
+        self._leave = StepList(outer.target)
 
         self._old, self._new = ([storage.cursor(x) for x in self._last] for _ in range(2))
         slices = [self._stepping(x, is_written=False) for x in sequences]
@@ -110,7 +111,7 @@ class LoopLowering:
         carried = {*graph.inputs[:count], *graph.outputs[:count]}
         steps = LIKELY_STEPS if repeat.length is None else repeat.length
         cut = Group(group.rows, [task for task in group.tasks if task.row is not None])
-        region = plan_region(cut, body.target, body.shared, max(1, steps), carried)
+        region = body.target.plan_region(cut, body.shared, max(1, steps), carried)
         emitter, enter, leave = body.emitter(region), [], []
         for task in group.tasks:
             if task.row is None and task.node not in body.shared:
@@ -126,8 +127,8 @@ class LoopLowering:
                 first, last = emitter.cut(first, axis), emitter.cut(last, axis)
             self._carry(old, new, places)
             if 0 not in first.shape:
-                enter.append(Instruction("map", "copy", (places[0], first), axis))
-                leave.append(Instruction("map", "copy", (last, old), axis))
+                enter.append(Instruction.copy(places[0], first, axis))
+                leave.append(Instruction.copy(last, old, axis))
             if self._is_while and i == 0:
                 repeat.test, repeat.flag = self._any(old, Space.SCRATCH, axis)
         body.emit(emitter, group.tasks)
@@ -143,5 +144,6 @@ class LoopLowering:
         if 0 in flags.shape:
             return [], false
         found = self._storage.allocate(space, (), flags.dtype)
-        fold = Instruction("reduce", "maximum", (with_axes(found, (), flags.shape), flags), row)
-        return [Instruction("map", "copy", (found, false)), fold], found
+        total = with_axes(found, (), flags.shape)
+        fold = Instruction.of(Form.REDUCE, p.maximum, (total, flags), row)
+        return [Instruction.copy(found, false), fold], found

@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 
 from ccvnn import primitives as p
-from ccvnn.compiler.arrays import Storage, flat, lie_alike, with_axes
 from ccvnn.compiler.commit import write_in_place
 from ccvnn.compiler.emit import Emitter
 from ccvnn.compiler.layout import base_of
@@ -13,25 +12,26 @@ from ccvnn.compiler.program import (
     Array,
     Branch,
     Buffer,
+    Form,
     HostCall,
     Instruction,
     Program,
     Region,
     Space,
-    Target,
 )
 from ccvnn.compiler.regions import Group
 from ccvnn.compiler.schedule import Schedule, schedule
-from ccvnn.compiler.steps import Steps
+from ccvnn.compiler.step_list import StepList
+from ccvnn.compiler.storage import Storage, flat, lie_alike, with_axes
+from ccvnn.compiler.target import Target
 from ccvnn.compiler.tasks import Task
-from ccvnn.compiler.tiling import plan_region
 from ccvnn.compiler.updates import owner
 from ccvnn.graph import Node
 
 
 def lower(plan: Schedule, target: Target, updates: Sequence[int]) -> Program:
     """Return the program, its buffers not yet placed."""
-    graph, program = plan.graph, Program(target.threads)
+    graph, program = plan.graph, Program()
     returned = graph.outputs[: len(graph.outputs) - len(updates)]
     storage = Storage(program, plan.layouts)
     for i, node in enumerate([*graph.inputs, *map(base_of, returned)]):
@@ -60,7 +60,7 @@ class Lowering:
         self, plan: Schedule, storage: Storage, target: Target, fixed: Collection[Node] = ()
     ) -> None:
         self.plan, self.storage, self.target = plan, storage, target
-        self.steps, self.before, self.after = (Steps(target.threads) for _ in range(3))
+        self.steps, self.before, self.after = (StepList(target) for _ in range(3))
         self._fixed = fixed  # the inputs that are the same in every step
         self.shared = set(map(base_of, plan.graph.outputs))
         for group in plan.groups:
@@ -72,10 +72,11 @@ class Lowering:
         heirs = self._hand_down_tables()
         for group in self.plan.groups:
             if group.rows:
-                emitter = self.emitter(plan_region(group, self.target, self.shared))
+                emitter = self.emitter(self.target.plan_region(group, self.shared))
                 emitter.heirs = heirs
                 self.emit(emitter, group.tasks)
-                self.steps.append(*[emitter.region] * bool(emitter.region.instructions))
+                if emitter.region.instructions:
+                    self.steps.append(emitter.region)
                 self.add_up(emitter)
             else:
                 self._untiled(group)
@@ -175,13 +176,15 @@ class Lowering:
 def _combine(task: Task, partial: Array, storage: Storage, parts: int) -> list[Instruction]:
     """Fold each part's total into the first, in order, and move that to the result."""
     result, first = flat(storage.whole(task.node)), flat(partial)._replace(step=0, by_part=False)
-    kernel = "add" if task.form == "contract" else task.kernel
+    op = p.add if task.form == "contract" else task.op
     others = first._replace(offset=partial.offset + partial.step)
     if parts == 2 and first.dtype == result.dtype:
-        return [Instruction("map", kernel, (result, first, others))]
-    move = Instruction("map", "copy" if first.dtype == result.dtype else "cast", (result, first))
+        return [Instruction.of(Form.MAP, op, (result, first, others))]
+    move = Instruction.of(
+        Form.MAP, p.copy if first.dtype == result.dtype else p.cast, (result, first)
+    )
     if parts == 1:
         return [move]
     shape = (*first.shape, parts - 1)
     others = others._replace(shape=shape, strides=(*first.strides, partial.step))
-    return [Instruction("reduce", kernel, (with_axes(first, (0,), shape), others)), move]
+    return [Instruction.of(Form.REDUCE, op, (with_axes(first, (0,), shape), others)), move]

@@ -2,13 +2,12 @@
 
 from collections.abc import Sequence
 
-from ccvnn.compiler.chains import form_chains
 from ccvnn.compiler.control import finalize
 from ccvnn.compiler.lowering import lower
 from ccvnn.compiler.memory import plan_memory
-from ccvnn.compiler.program import Program, Target
+from ccvnn.compiler.program import Program
 from ccvnn.compiler.schedule import schedule
-from ccvnn.compiler.sequences import lay_out_sequences
+from ccvnn.compiler.target import Target
 from ccvnn.graph import Graph
 from ccvnn.primitives import Strides
 
@@ -22,4 +21,4 @@ def compile_graph(
     which are C-contiguous. That happens after anything that can fail, so it is all or nothing.
     """
     program = lower(schedule(finalize(graph), strides, target), target, updates)
-    return plan_memory(form_chains(lay_out_sequences(program), target.chaining))
+    return plan_memory(target.specialize(program))

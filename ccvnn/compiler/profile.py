@@ -61,7 +61,7 @@ def summarize(
         if isinstance(item, Instruction | HostCall):
             name = title(item) if isinstance(item, HostCall) else kernel_name(item)
             kernels[name] += time
-            members = getattr(item, "members", None) or [item]
+            members = item.statements if isinstance(item, Instruction) else [item]
             for each in members:
                 lines[str(each.source or "moving data between steps")] += time / len(members)
 

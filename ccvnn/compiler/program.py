@@ -3,47 +3,19 @@
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from enum import IntEnum
+from enum import IntEnum, StrEnum
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ccvnn.graph import Shape, Source
-from ccvnn.primitives import Strides
+from ccvnn import primitives as p
+from ccvnn.graph import Node, Shape, Source
+from ccvnn.primitives import Elementwise, Strides
 
 ALIGNMENT = 64
-
-
-class Chaining(NamedTuple):
-    """The element-wise kernels that a back end can run as one instruction, and how many at once."""
-
-    kernels: frozenset[str] = frozenset()
-    operands: int = 0
-    members: int = 0
-
-    def width(self, kernel: str, dtypes: Sequence[np.dtype[Any]]) -> int | None:
-        """Return the bytes in a lane of the chains that can hold a kernel: 0 for any, or None."""
-        kinds = {each.char for each in dtypes} - {"?"}
-        if kernel not in self.kernels or len(kinds) > 1:
-            return None
-        if not kinds:
-            return 0 if kernel.startswith("logical") else None
-        size = max(each.itemsize for each in dtypes)
-        if kernel.startswith("logical") or (kernel == "cast" and dtypes[1].kind != "b"):
-            return None
-        return size if kinds < {"f", "d"} or (kernel == "where" and size >= 4) else None
-
-
-class Target(NamedTuple):
-    """What the cost model knows about the machine."""
-
-    threads: int
-    vector_bytes: int
-    chaining: Chaining = Chaining()
-    l1_bytes: int = 32 << 10
-    l2_bytes: int = 1 << 20
 
 
 class Space(IntEnum):
@@ -92,24 +64,93 @@ class Array(NamedTuple):
     core: tuple[int, int] | None = None
 
 
-class Instruction(NamedTuple):
-    """A kernel inside a nest of loops. The first operand is the result.
+class Form(StrEnum):
+    """What an instruction does at each point of its loops, given its `op`.
 
-    Loop `row` is cut short in a region's last tile.
-
-    A chain does the work of its `members`, and may have several `results`. Its params give each
-    member's kernel, result and inputs, as the numbers of operands, or negative for inner values.
+    In the formulas `out` is the first operand, and `a`, `b` and `c` are the others.
     """
 
-    form: str
-    kernel: str
+    MAP = "map"  # out = op(a, ...)
+    START = "start"  # out = a, unless `out` is kept: the value that a total begins with
+    REDUCE = "reduce"  # out = op(out, a), where `out` stands still along some loops
+    CONTRACT = "contract"  # out = the sum of a * b over those loops, plus any c
+    GATHER = "gather"  # out = a[b], along the core axis
+    SCATTER = "scatter"  # out[b] = op(out[b], a), or just a if the op is `copy`
+    ACCUMULATE = "accumulate"  # out[i] = op(out[i - 1], a[i]), along the core axis
+
+
+class Statement(NamedTuple):
+    """``result = op(*inputs)`` for one element, in any dtype.
+
+    A value's number is that of its operand. It is negative if the value is in no array.
+    """
+
+    op: Elementwise
+    dtype: np.dtype[Any]
+    result: int
+    inputs: tuple[int, ...]
+    source: Source | None = None
+    params: tuple[Any, ...] = ()
+
+
+class Instruction(NamedTuple):
+    """The one form of work: statements inside a nest of loops over strided operands.
+
+    The first `results` operands are written. Only a map has several results or statements.
+    Loop `row` is as long as the region's tile, which is known only when the tile runs.
+    """
+
+    form: Form
+    statements: tuple[Statement, ...]
     operands: tuple[Array, ...]
     row: int | None = None
     keeps: Keeps = Keeps.NOTHING
-    params: tuple[Any, ...] = ()
-    source: Source | None = None
     results: int = 1
-    members: tuple[Instruction, ...] = ()
+
+    @classmethod
+    def of(
+        cls,
+        form: Form,
+        op: Elementwise,
+        operands: Sequence[Array],
+        row: int | None = None,
+        keeps: Keeps = Keeps.NOTHING,
+        node: Node | None = None,
+    ) -> Instruction:
+        """Return an instruction of one statement, which computes some of `node`."""
+        origin = (node.source, node.params) if node else ()
+        statement = Statement(op, operands[0].dtype, 0, tuple(range(1, len(operands))), *origin)
+        return cls(form, (statement,), tuple(operands), row, keeps)
+
+    @classmethod
+    def copy(cls, destination: Array, source: Array, row: int | None = None) -> Instruction:
+        """Return the copy of one array into another."""
+        return cls.of(Form.MAP, p.copy, (destination, source), row)
+
+    @property
+    def op(self) -> Elementwise:
+        """The op of the last statement, which is usually the only one."""
+        return self.statements[-1].op
+
+    @property
+    def source(self) -> Source | None:
+        """The user's line behind the last statement."""
+        return self.statements[-1].source
+
+    @property
+    def extents(self) -> Shape:
+        """The lengths of the loops, in a full tile."""
+        return self.operands[0].shape
+
+    @property
+    def is_copy(self) -> bool:
+        """Whether it only copies one array into another."""
+        return self.form is Form.MAP and len(self.statements) == 1 and self.op is p.copy
+
+    @property
+    def may_fail(self) -> bool:
+        """Whether it checks an index or a condition."""
+        return self.form in (Form.GATHER, Form.SCATTER) or self.op is p.ensure
 
 
 @dataclass(slots=True)
@@ -203,6 +244,11 @@ def arrays_of(item: Step | Instruction) -> Iterable[Array]:
     return [item.chosen] if isinstance(item, Branch) else ()
 
 
+def count_uses(items: Iterable[Step | Instruction]) -> Counter[Buffer]:
+    """Return how often some steps name each buffer, at any depth."""
+    return Counter([array.buffer for item in walk(items) for array in arrays_of(item)])
+
+
 def cycles_of(steps: Iterable[Step | Instruction]) -> float:
     """Return the cost model's estimate, which is infinite if a loop's length is not known."""
     total = 0.0
@@ -220,7 +266,6 @@ def cycles_of(steps: Iterable[Step | Instruction]) -> float:
 class Program:
     """Steps to run in order. Those from `commit` on overwrite inputs, and are not interrupted."""
 
-    threads: int
     outputs: list[Array] = field(default_factory=list)
     constants: dict[Buffer, bytes] = field(default_factory=dict)
     steps: list[Step] = field(default_factory=list)

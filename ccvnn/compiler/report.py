@@ -4,8 +4,10 @@ import itertools
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
+from ccvnn import primitives as p
 from ccvnn.compiler.program import (
     Branch,
+    Form,
     HostCall,
     Instruction,
     Program,
@@ -42,22 +44,23 @@ def title(step: Step) -> str:
 
 
 def kernel_name(instruction: Instruction) -> str:
-    """Return what an instruction's kernel is called in reports. A chain's are in parentheses."""
-    form, kernel = instruction.form, instruction.kernel
-    if instruction.members:
-        return f"({_counted(instruction.members)})"
-    return kernel if form in ("map", kernel) else f"{form} {kernel}"
+    """Return what an instruction is called in reports. Fused statements are in parentheses."""
+    form, op = instruction.form, instruction.op
+    if len(instruction.statements) > 1:
+        return f"({_counted(each.op.name for each in instruction.statements)})"
+    if form is Form.MAP:
+        return op.name
+    return str(form) if op in (p.copy, p.product_plus) else f"{form} {op.name}"
 
 
-def _counted(instructions: Iterable[Instruction]) -> str:
-    kernels = Counter(map(kernel_name, instructions))
-    return ", ".join(f"{name} x{n}" if n > 1 else name for name, n in kernels.items())
+def _counted(names: Iterable[str]) -> str:
+    return ", ".join(f"{name} x{n}" if n > 1 else name for name, n in Counter(names).items())
 
 
 def _lines(items: Iterable[Step | Instruction]) -> Iterator[str]:
     for kind, group in itertools.groupby(items, type):
         if kind is Instruction:
-            yield _counted([x for x in group if isinstance(x, Instruction)])
+            yield _counted(kernel_name(x) for x in group if isinstance(x, Instruction))
             continue
         for step in group:
             assert not isinstance(step, Instruction)

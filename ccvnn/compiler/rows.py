@@ -13,7 +13,8 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 
 from ccvnn.compiler.layout import Layouts, memory_order
-from ccvnn.compiler.tasks import NARROWEST_TILE, Task, nbytes, upstream
+from ccvnn.compiler.target import Target
+from ccvnn.compiler.tasks import Task, nbytes, upstream
 
 Loop = tuple[Task, int]
 Links = dict[Loop, list[tuple[int, Loop]]]  # with the bytes that pass along each
@@ -23,9 +24,9 @@ ENOUGH_ROWS = 32  # a shorter axis makes poor tiles,
 ENOUGH_BYTES = 8 << 10  # unless each of its rows is this large
 
 
-def choose_rows(tasks: list[Task], layouts: Layouts, threads: int) -> None:
+def choose_rows(tasks: list[Task], layouts: Layouts, target: Target) -> None:
     """Set `row` on every task that is worth tiling."""
-    links, worth = _links(tasks), _worth(tasks, layouts, threads)
+    links, worth = _links(tasks), _worth(tasks, layouts, target)
     queue: list[tuple[float, int, list[Loop]]] = []
     arrival = itertools.count()
 
@@ -68,7 +69,7 @@ def _links(tasks: list[Task]) -> Links:
     return links
 
 
-def _worth(tasks: list[Task], layouts: Layouts, threads: int) -> dict[Loop, float]:
+def _worth(tasks: list[Task], layouts: Layouts, target: Target) -> dict[Loop, float]:
     """Return how much it matters that each loop becomes the rows."""
     feeds_matmul: set[Task | None] = set()
     worth = {}
@@ -80,11 +81,11 @@ def _worth(tasks: list[Task], layouts: Layouts, threads: int) -> dict[Loop, floa
             # What comes after the last matmul, an optimizer say, tiles well enough on its own.
             # Tiling a sum that a matmul still waits for would end the region early.
             weight = 0.1 if not is_core or (task in feeds_matmul and loop not in task.result) else 1
-            worth[task, loop] = weight * _divided_cost(task, loop, layouts, threads)
+            worth[task, loop] = weight * _divided_cost(task, loop, layouts, target)
     return dict(reversed(worth.items()))
 
 
-def _divided_cost(task: Task, loop: int, layouts: Layouts, threads: int) -> float:
+def _divided_cost(task: Task, loop: int, layouts: Layouts, target: Target) -> float:
     """Return the task's cost, scaled by the share of its data that tiles along `loop` divide."""
     arrays = [(task.node, task.result), *[(x.node, x.axes) for x in task.operands]]
     rows, divided, largest = task.extents[loop], 0.0, 0
@@ -94,13 +95,13 @@ def _divided_cost(task: Task, loop: int, layouts: Layouts, threads: int) -> floa
             # the pieces are short, or if fetching is all the work, as in a product with a vector.
             order = [axes[i] for i in memory_order(layouts[node]) if node.shape[i] > 1]
             is_streamed = task.form == "contract" and node.size == math.prod(task.extents)
-            is_fine = order[-1] == loop and rows * node.dtype.itemsize < 2 * NARROWEST_TILE
+            is_fine = order[-1] == loop and rows * node.dtype.itemsize < 2 * target.narrowest_tile
             divided += node.size * (
                 1 if order[0] == loop else 0.3 if is_streamed or is_fine else 0.9
             )
             largest = max(largest, nbytes(node))
     share = divided / sum(node.size for node, _ in arrays)
-    balance = rows / (-(-rows // threads) * threads)
+    balance = rows / (rows + rows % 2)  # between two halves
     enough = max(rows / ENOUGH_ROWS, min(balance, largest / rows / ENOUGH_BYTES))
     return task.cycles * share * min(1, enough)
 

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from ccvnn import primitives as p
-from ccvnn.compiler.fusion import fuse
 from ccvnn.compiler.layout import Layouts, base_of, lay_out
-from ccvnn.compiler.program import Target
+from ccvnn.compiler.multiply_adds import merge_products
 from ccvnn.compiler.regions import Group, as_one_region, group_into_regions
 from ccvnn.compiler.rows import choose_rows, each_axis
+from ccvnn.compiler.target import Target
 from ccvnn.compiler.tasks import Task, make_tasks
 from ccvnn.compiler.updates import favour_updates
 from ccvnn.graph import Graph, Node, current_source, postorder
@@ -33,8 +33,8 @@ def schedule(
     """Schedule a graph. A nested one writes its outputs in C order."""
     graph, layouts = lay_out(favour_updates(graph), strides, dense_outputs=is_nested)
     tasks = make_tasks(graph, layouts, target)
-    choose_rows(tasks, layouts, target.threads)
-    return Schedule(graph, layouts, fuse(group_into_regions(tasks), graph))
+    choose_rows(tasks, layouts, target)
+    return Schedule(graph, layouts, merge_products(group_into_regions(tasks), graph))
 
 
 def schedule_loop(node: Node, strides: Sequence[Strides], target: Target) -> Schedule:
@@ -66,10 +66,12 @@ def schedule_loop(node: Node, strides: Sequence[Strides], target: Target) -> Sch
             if is_while and is_cut[0] and not all(is_cut):
                 continue
             if group := as_one_region(tasks, {*map(base_of, stepped)}, layouts):
-                return Schedule(graph, layouts, fuse([group], graph), rows_are_independent=True)
+                return Schedule(
+                    graph, layouts, merge_products([group], graph), rows_are_independent=True
+                )
         tasks = fresh_tasks()
-    choose_rows(tasks, layouts, target.threads)
-    return Schedule(graph, layouts, fuse(group_into_regions(tasks), graph))
+    choose_rows(tasks, layouts, target)
+    return Schedule(graph, layouts, merge_products(group_into_regions(tasks), graph))
 
 
 def _with_own_outputs(node: Node) -> Graph:

@@ -8,11 +8,9 @@ from typing import NamedTuple
 
 from ccvnn import primitives as p
 from ccvnn.compiler.layout import Layouts, base_of, is_view
-from ccvnn.compiler.program import Target
+from ccvnn.compiler.target import Target
 from ccvnn.graph import Graph, Node, Shape, postorder
-from ccvnn.primitives import Axes
-
-NARROWEST_TILE = 256  # bytes, along an array's innermost axis
+from ccvnn.primitives import Axes, Elementwise
 
 
 class Operand(NamedTuple):
@@ -29,16 +27,14 @@ class Task:
 
     node: Node
     form: str
-    kernel: str
+    op: Elementwise  # applied at each point of the loops
     extents: Shape
     result: Axes
     operands: list[Operand]
     divisible: list[int]  # the loops that can be cut into tiles
     cycles: float
     row: int | None = None  # the loop that is cut, if any
-    innermost: list[int] = field(
-        default_factory=list
-    )  # the loops that its largest arrays lie along
+    innermost: list[int] = field(default_factory=list)  # loops along its largest arrays' memory
     adds: bool = False  # whether the result is a total over the steps of a loop
     results: list[Node] = field(default_factory=list)  # for a node that has several
 
@@ -75,9 +71,9 @@ def make_tasks(graph: Graph, layouts: Layouts, target: Target) -> list[Task]:
 def _task(node: Node, producers: dict[Node, Task], layouts: Layouts, target: Target) -> Task:
     op = node.op
     if isinstance(op, p.Multiple):
-        loops = p.Loops((), (), tuple((None,) * x.ndim for x in node.inputs))
+        scalar_op, loops = p.copy, p.Loops((), (), tuple((None,) * x.ndim for x in node.inputs))
     else:
-        loops = op.loops(node)
+        scalar_op, loops = op.scalar_op, op.loops(node)
     operands = [
         Operand(x, axes, producers.get(base_of(x)))
         for x, axes in zip(node.inputs, loops.inputs, strict=True)
@@ -85,8 +81,8 @@ def _task(node: Node, producers: dict[Node, Task], layouts: Layouts, target: Tar
     steps = math.prod(loops.extents) if node.size else 0
     divisible = [i for i, n in enumerate(loops.extents) if steps and n > 1 and i not in loops.whole]
     itemsize = max(x.dtype.itemsize for x in (node, *node.inputs[:1]))
-    cycles = op.cost * max(steps, node.size) * itemsize / target.vector_bytes
-    task = Task(node, op.form, op.kernel, loops.extents, loops.result, operands, divisible, cycles)
+    cycles = target.cycles(op, max(steps, node.size), itemsize)
+    task = Task(node, op.form, scalar_op, loops.extents, loops.result, operands, divisible, cycles)
     source = operands[0].producer if op is p.copy else None
     if source and source.node.op.updates(source.node) and not source.divisible:
         divisible.clear()  # the two may come to share their memory
@@ -101,7 +97,7 @@ def _task(node: Node, producers: dict[Node, Task], layouts: Layouts, target: Tar
         ]
         for loop in task.innermost[:1] if not task.is_matmul else ():
             # Tiles along it would either be narrower than a few cache lines, or overflow.
-            if largest // loops.extents[loop] * NARROWEST_TILE > target.l2_bytes // 4:
+            if largest // loops.extents[loop] * target.narrowest_tile > target.largest_tile:
                 divisible.remove(loop)
     return task
 

@@ -19,7 +19,7 @@ from ccvnn.cpu._matrices cimport SmallCall, small_call
 from ccvnn.cpu._pacing cimport count_call, is_on_trial
 from ccvnn.cpu._pool cimport now, start_workers
 
-from ccvnn.compiler.program import ALIGNMENT, cycles_of
+from ccvnn.compiler.program import ALIGNMENT, Form, cycles_of
 from ccvnn.cpu.blas import single_threaded_blas
 
 cnp.import_array()
@@ -42,11 +42,11 @@ cdef char* aligned_start(cnp.ndarray memory):
 cdef class Executable:
     """A program linked to this machine's kernels. Several threads may run it at once."""
 
-    def __init__(self, program):
+    def __init__(self, program, int threads):
         self.program, self.stacks = program, program.stacks
         self.allocations = [Layout(array) for array in program.outputs]
         shared = [region for region in program.regions if region.parts > 1]
-        self.threads = min(program.threads, max([region.parts for region in shared], default=1))
+        self.threads = min(threads, max([region.parts for region in shared], default=1))
         self.is_brief = self.threads == 1 and cycles_of(program.steps) < BRIEF_CYCLES
         self.is_paced = self.threads > 1 and all([r.cycles < PACED_CYCLES for r in shared])
         self.arena_bytes = program.arena_bytes + self.threads * program.scratch_bytes + ALIGNMENT
@@ -166,8 +166,8 @@ cdef str located(message, source):
 
 
 cdef fault_of(instruction, Py_ssize_t fault):
-    if instruction.kernel == "ensure":
-        name, message = instruction.params
+    if instruction.form is Form.MAP:
+        name, message = instruction.statements[0].params
         return getattr(builtins, name)(located(message, instruction.source))
     length = [operand.core for operand in instruction.operands if operand.core][0][0]
     message = f"index {fault} is out of bounds for an axis of size {length}"

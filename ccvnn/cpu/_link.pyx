@@ -7,7 +7,7 @@ from libc.string cimport memcpy, memset
 
 from ccvnn.cpu._abi cimport UfuncLoop
 
-from ccvnn.compiler.program import Space
+from ccvnn.compiler.program import Form, Space
 from ccvnn.cpu import library
 
 cdef enum:
@@ -60,7 +60,8 @@ cdef int link(Code* code, instruction, program, Py_ssize_t rows, Py_ssize_t tile
         if array.core:
             block.core_extent, block.core_stride[k] = array.core
 
-    nest.depth, work = 0, max(block.core_extent, 1) if instruction.form == "accumulate" else 1
+    nest.depth = 0
+    work = max(block.core_extent, 1) if instruction.form is Form.ACCUMULATE else 1
     for i, extent in enumerate(operands[0].shape):
         extent = extent // tile * rows if i == instruction.row else extent
         if extent > 1:
@@ -77,15 +78,15 @@ cdef int link(Code* code, instruction, program, Py_ssize_t rows, Py_ssize_t tile
     if choice.links:
         owner.append(choice.links)
         block.loop_data = PyByteArray_AS_STRING(choice.links)
-    code.keeps, code.work = instruction.keeps, <Py_ssize_t>min(work * (1 + len(
-        instruction.members)) + 20, 1e9)
-    if instruction.form == "contract":
+    code.keeps = instruction.keeps
+    code.work = <Py_ssize_t>min(work * len(instruction.statements) + 20, 1e9)
+    if instruction.form is Form.CONTRACT:
         arrange_product(code, &nest)
         if is_small_product(block, choice.lanes):
             code.kernel = <Kernel><size_t>choice.short_kernel
     else:
-        arrange(block, &nest, instruction.form in ("reduce", "scatter"))
-        if choice.links and is_faster_flat(block, len(instruction.members) or 1, choice.lanes):
+        arrange(block, &nest, instruction.form in (Form.REDUCE, Form.SCATTER))
+        if choice.links and is_faster_flat(block, len(instruction.statements), choice.lanes):
             flatten(code)
         elif choice.repeating is not None:
             stage(code, choice.repeating)

@@ -2,7 +2,7 @@
 
 from ccvnn.cpu._link cimport FIRST_ARGUMENT, link, locate, zeroed
 
-from ccvnn.compiler.program import Branch, Instruction, Region, Repeat, Space
+from ccvnn.compiler.program import Branch, Form, Instruction, Region, Repeat, Space
 
 cdef Py_ssize_t CONTROL_WORK = 100
 
@@ -31,7 +31,7 @@ cdef class Linker:
             self.origins.append(item)
             if type(item) is Instruction:
                 link(code, item, self.program, rows, tile, self.memory)
-                self.uses_blas |= item.form == "contract" and code.block.loop != NULL
+                self.uses_blas |= item.form is Form.CONTRACT and code.block.loop != NULL
             else:
                 self.link_step(code, item, rows, tile)
         return 0

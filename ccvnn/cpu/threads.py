@@ -8,8 +8,9 @@ from typing import Any
 
 import threadpoolctl
 
-from ccvnn.compiler import Target
-from ccvnn.cpu import _pool, library, resources
+from ccvnn.cpu import _pool, resources
+from ccvnn.cpu.machine import this_machine
+from ccvnn.cpu.target import Cpu
 
 
 def _default_threads() -> int:
@@ -20,7 +21,7 @@ def _default_threads() -> int:
 
 
 _default = _default_threads()
-target = Target(_default, library.vector_bytes, library.chaining)
+target = Cpu(_default, this_machine())
 
 
 def get_num_threads() -> int:
@@ -33,7 +34,7 @@ def set_num_threads(n: int) -> None:
 
     The default is the number of CPUs that the process may run on, capped by its container's or
     job's CPU quota and by ``OMP_NUM_THREADS``. Fewer are used if the system has no room for them.
-    Sums are split by thread count, so their last bits can change with it.
+    Results have the same bits on any number of threads.
     """
     global target
     if not 1 <= operator.index(n) <= _pool.max_threads:

@@ -1,4 +1,4 @@
-"""The ops that graphs are made of. Each is declared once: shape, axis map, derivative, kernel."""
+"""The ops that graphs are made of. Each is declared once: shape, axis map, derivative, batching."""
 
 from ccvnn.primitives.arithmetic import (
     absolute,
@@ -16,11 +16,14 @@ from ccvnn.primitives.arithmetic import (
     maximum,
     minimum,
     minus,
+    minus_product,
     multiply,
     negative,
     not_equal,
     plus,
     power,
+    product_minus,
+    product_plus,
     relu,
     sigmoid,
     sign,

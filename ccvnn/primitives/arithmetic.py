@@ -32,8 +32,12 @@ def subtract(out: Node, a: Node, b: Node) -> Any:
 
 
 # The sum and difference that rules write. Only these may share a rounding with a product.
-plus = Elementwise("plus", np.add, add.partials, kernel="add", commutative=True)
-minus = Elementwise("minus", np.subtract, subtract.partials, kernel="subtract")
+plus = Elementwise("plus", np.add, add.partials, computed_as=add, commutative=True)
+minus = Elementwise("minus", np.subtract, subtract.partials, computed_as=subtract)
+# Only the compiler makes these, of such a sum and its product.
+product_plus = Elementwise("product_plus", lambda a, b, c: a * b + c)
+product_minus = Elementwise("product_minus", lambda a, b, c: a * b - c)
+minus_product = Elementwise("minus_product", lambda a, b, c: c - a * b)
 
 
 @elementwise(np.negative)

@@ -5,6 +5,7 @@ from typing import Any
 
 from ccvnn.graph import Node, Spec
 from ccvnn.primitives.base import Cotangent, Loops
+from ccvnn.primitives.elementwise import copy
 from ccvnn.primitives.leaves import constant
 from ccvnn.primitives.linear import Linear, full
 from ccvnn.primitives.spans import overlap, shape_of
@@ -19,6 +20,7 @@ class Assemble(Linear):
     """
 
     form = "assemble"
+    scalar_op = copy
 
     def concatenate(self, pieces: Sequence[Node], axis: int) -> Node:
         """Join arrays that agree on every other axis."""

@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ccvnn.graph import Node, Op, Shape
+
+if TYPE_CHECKING:
+    from ccvnn.primitives.elementwise import Elementwise
 
 # For each axis of an array, the loop that walks it. None marks an axis that no loop walks in step
 # (it is broadcast, or cut up by the op), and CORE one that the kernel walks by itself.
@@ -47,11 +50,7 @@ class Primitive(Op):
     cost = 1.0
     commutative = False
     is_sum = False  # whether its kernel can add to a total that is already in the result
-
-    @property
-    def kernel(self) -> str:
-        """The name that a back end finds the code under."""
-        return self.name
+    scalar_op: Elementwise  # what a back end applies at each point of the loop nest
 
     def loops(self, node: Node) -> Loops:
         """Return the axis map."""

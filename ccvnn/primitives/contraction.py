@@ -4,6 +4,7 @@ from collections.abc import Hashable, Sequence
 from typing import Any
 
 from ccvnn.graph import Node, Spec
+from ccvnn.primitives.arithmetic import product_plus
 from ccvnn.primitives.base import Cotangent, Loops, Primitive
 from ccvnn.primitives.elementwise import settle
 from ccvnn.primitives.reductions import reduce_sum
@@ -20,6 +21,7 @@ class Contract(Primitive):
     """
 
     form = "contract"
+    scalar_op = product_plus
     cost = 0.5
     is_sum = True
 

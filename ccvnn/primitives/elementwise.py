@@ -60,7 +60,7 @@ class Elementwise(Primitive):
         reference: Callable[..., Any],
         partials: Partials | None = None,
         *,
-        kernel: str | None = None,
+        computed_as: "Elementwise | None" = None,
         cost: float = 1,
         commutative: bool = False,
         dtype: np.dtype[Any] | None = None,
@@ -70,12 +70,8 @@ class Elementwise(Primitive):
         self.partials = partials
         self.cost = cost
         self.commutative = commutative
-        self._kernel = kernel or name
+        self.scalar_op = computed_as or self
         self._dtype = dtype
-
-    @property
-    def kernel(self) -> str:
-        return self._kernel
 
     def __call__(self, *operands: Node | float) -> Node:
         return self.node(as_nodes(operands))

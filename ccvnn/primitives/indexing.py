@@ -8,7 +8,7 @@ import numpy as np
 from ccvnn.graph import Node, Shape, Spec
 from ccvnn.primitives.arithmetic import add, equal, maximum
 from ccvnn.primitives.base import CORE, Axes, Cotangent, Loops, aligned, broadcast_shapes
-from ccvnn.primitives.elementwise import Elementwise, settle, where
+from ccvnn.primitives.elementwise import Elementwise, copy, settle, where
 from ccvnn.primitives.leaves import constant, size
 from ccvnn.primitives.linear import Linear, full
 from ccvnn.primitives.reductions import reduce_max
@@ -36,6 +36,7 @@ class Gather(Linear):
     """
 
     form = "gather"
+    scalar_op = copy
     cost = 16
 
     def __call__(self, table: Node, indices: Node, axis: int) -> Node:
@@ -68,13 +69,9 @@ class Scatter(Linear):
 
     def __init__(self, name: str, combine: Elementwise, empty: int) -> None:
         super().__init__(name)
-        self.combine = combine
+        self.scalar_op = combine
         self.empty = empty
         self.is_sum = combine is add
-
-    @property
-    def kernel(self) -> str:
-        return self.combine.kernel
 
     def __call__(self, values: Node, indices: Node, axis: int, shape: Shape) -> Node:
         return self.node([values, indices], axis, shape)
@@ -103,13 +100,9 @@ class Update(Linear):
 
     form = "scatter"
 
-    def __init__(self, name: str, kernel: str) -> None:
+    def __init__(self, name: str, combine: Elementwise) -> None:
         super().__init__(name)
-        self._kernel = kernel
-
-    @property
-    def kernel(self) -> str:
-        return self._kernel
+        self.scalar_op = combine
 
     def __call__(self, table: Node, values: Node, indices: Node, axis: int) -> Node:
         return table if values.size == 0 else self.node([table, values, indices], axis)
@@ -190,7 +183,7 @@ class Cumsum(Linear):
     """Running totals along an axis, added in order."""
 
     form = "accumulate"
-    kernel = "add"
+    scalar_op = add
     cost = 16
 
     def __call__(self, x: Node, axis: int) -> Node:
@@ -220,8 +213,8 @@ gather = Gather("gather")
 scatter_add = Scatter("scatter_add", add, 0)
 # For integers: finds the last of several writes to one place, and leaves -1 where there is none.
 scatter_max = Scatter("scatter_max", maximum, -1)
-put = Put("put", "put")
-put_add = Update("put_add", "add")  # only the compiler makes it, after any transform
+put = Put("put", copy)
+put_add = Update("put_add", add)  # only the compiler makes it, after any transform
 cumsum = Cumsum("cumsum")
 
 

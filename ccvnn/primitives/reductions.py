@@ -20,11 +20,7 @@ class Reduction(Primitive):
 
     def __init__(self, name: str, combine: Elementwise) -> None:
         super().__init__(name)
-        self.combine = combine
-
-    @property
-    def kernel(self) -> str:
-        return self.combine.kernel
+        self.scalar_op = combine
 
     def __call__(self, x: Node, axes: Iterable[int], *, keepdims: bool = False) -> Node:
         axes = tuple(sorted(axes))
@@ -86,10 +82,10 @@ class Extreme(WeightedReduction):
     def start(self, node: Node) -> Any:
         if node.dtype.kind in "iu":
             low, high = np.iinfo(node.dtype).min, np.iinfo(node.dtype).max
-            return low if self.combine is maximum else high
+            return low if self.scalar_op is maximum else high
         if node.dtype.kind == "b":
-            return self.combine is minimum
-        return -np.inf if self.combine is maximum else np.inf
+            return self.scalar_op is minimum
+        return -np.inf if self.scalar_op is maximum else np.inf
 
     def slope(self, node: Node) -> Slope:
         (x,), (axes,) = node.inputs, node.params

@@ -26,11 +26,7 @@ class Running(Primitive):
 
     def __init__(self, combine: Elementwise) -> None:
         super().__init__(f"running_{combine.name}")
-        self.combine = combine
-
-    @property
-    def kernel(self) -> str:
-        return self.combine.kernel
+        self.scalar_op = combine
 
     def __call__(self, x: Node, axis: int) -> Node:
         return x if x.size == 0 or x.shape[axis] == 1 else self.node([x], axis)
@@ -45,11 +41,11 @@ class Running(Primitive):
         """Return the derivatives of each ``y[i]`` by ``y[i - 1]`` and by ``x[i]``."""
         (x,), (axis,) = node.inputs, node.params
         n = x.shape[axis] - 1
-        step = self.combine(_part(node, axis, 0, n), _part(x, axis, 1, n))
+        step = self.scalar_op(_part(node, axis, 0, n), _part(x, axis, 1, n))
         ones, first = full(step.shape, 1, x), _part(x, axis, 0, 1).shape
         by_last, by_x = (
             assemble.concatenate([full(first, 1, x), broadcast(s.push(ones), step.shape)], axis)
-            for s in self.combine.slopes(step)
+            for s in self.scalar_op.slopes(step)
             if s is not None
         )
         return by_last, by_x

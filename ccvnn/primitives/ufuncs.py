@@ -88,7 +88,7 @@ def cbrt(out: Node, x: Node) -> Any:
     return (Slope(over=3 * square(out)),)
 
 
-@elementwise(np.sqrt, kernel="sqrt", cost=5)
+@elementwise(np.sqrt, computed_as=sqrt, cost=5)
 def magnitude(out: Node, squares: Node) -> Any:
     """The root of a sum of squares. Like abs, it has slope 0 at its corner."""
     return (Slope(0.5, over=out, only=~equal(out, 0)),)

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ccvnn.graph import Node, Shape, Spec
+from ccvnn.primitives.arithmetic import add
 from ccvnn.primitives.base import Axes, Cotangent, Loops
 from ccvnn.primitives.elementwise import settle
 from ccvnn.primitives.leaves import constant
@@ -79,7 +80,7 @@ class Fold(Linear):
     """The transpose of `unfold`: add each window into its place in an array of zeros."""
 
     form = "fold"
-    kernel = "add"
+    scalar_op = add
 
     def __call__(self, windows: Node, shape: Shape, first: int, slides: Sequence[Slide]) -> Node:
         return self.node([windows], shape, first, tuple(slides))

@@ -124,7 +124,7 @@ def transformed(function: Callable[..., Any]) -> Transformed:
 def build(graph: Graph, strides: Sequence[Any], updates: Sequence[int], target: Any) -> Executable:
     """Compile and link a graph. Inputs beyond the given strides are C-contiguous."""
     rest = [dense_strides(x.shape, x.dtype.itemsize) for x in graph.inputs[len(strides) :]]
-    return Executable(compile_graph(graph, [*strides, *rest], target, updates))
+    return Executable(compile_graph(graph, [*strides, *rest], target, updates), target.threads)
 
 
 def _remember(cache: dict[Any, T], key: Any, value: T) -> T:

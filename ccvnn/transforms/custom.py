@@ -45,7 +45,7 @@ MAX_ORDER = 4  # of derivatives through rules that call their own function
 _entered: ContextVar[tuple["custom_vjp", ...]] = ContextVar("entered", default=())
 _TOO_DEEP = f"a custom_vjp whose rules call the function has derivatives up to order {MAX_ORDER}"
 last_order = p.Elementwise(
-    "last_order", np.copy, lambda out, x: (p.Slope(_TOO_DEEP),), kernel="copy"
+    "last_order", np.copy, lambda out, x: (p.Slope(_TOO_DEEP),), computed_as=p.copy
 )
 
 

@@ -41,22 +41,24 @@ real_kernels = {
 }
 universal_kernels = {
     "cast": <size_t>cast_kernel,
-    "copy": <size_t>copy_kernel,
     "ensure": <size_t>ensure_kernel,
-    "fill": <size_t>fill_kernel,
-    "gather": <size_t>gather_kernel,
-    "put": <size_t>gather_kernel,
     "staged": <size_t>staged_kernel,
     "where": <size_t>narrow_where_kernel,
 }
-# By the bytes in a lane: for any block, and for one row of at most two vectors.
-# By form.
+# By form: those that only move values, and those that call a ufunc's loop.
+copying_kernels = {
+    "gather": <size_t>gather_kernel,
+    "map": <size_t>copy_kernel,
+    "scatter": <size_t>gather_kernel,
+    "start": <size_t>fill_kernel,
+}
 borrowing_kernels = {
     "accumulate": <size_t>accumulate_kernel,
     "map": <size_t>map_kernel,
     "reduce": <size_t>reduce_kernel,
     "scatter": <size_t>scatter_kernel,
 }
+# By the bytes in a lane: for any block, and for one row of at most two vectors.
 chain_kernels = {
     4: (<size_t>single_chain, <size_t>short_single_chain),
     8: (<size_t>double_chain, <size_t>short_double_chain),

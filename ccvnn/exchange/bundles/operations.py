@@ -259,7 +259,7 @@ def _reduce(op: p.Reduction, x: Node, axes: Shape) -> Node:
     axis=fields.integer,
 )
 def _accumulate(op: Any, x: Node, axis: int) -> Node:
-    takes(axis < x.ndim and _has_loop(getattr(np, op.kernel), *[x.dtype] * 3), x)
+    takes(axis < x.ndim and _has_loop(op.scalar_op.reference, *[x.dtype] * 3), x)
     return op(x, axis)
 
 

@@ -44,7 +44,7 @@ def _fold(ufunc: np.ufunc, axes: tuple[int, ...], x: Node) -> Node:
         if not x.shape[axis]:
             x = p.broadcast(_neutral(ufunc, x), rest)
         elif isinstance(x.shape[axis], int):
-            x = p.reshape(_halved(_RUNNING[ufunc].combine, x, axis), rest)
+            x = p.reshape(_halved(_RUNNING[ufunc].scalar_op, x, axis), rest)
         else:
             last = p.along(x.shape, axis, p.Span(x.shape[axis] - 1, 1, 1))
             x = p.reshape(p.crop(_RUNNING[ufunc](x, axis), last), rest)

@@ -59,13 +59,13 @@ def running(w: Writer, node: Node) -> Any:
     (x,), (axis,) = node.inputs, node.params
     n = x.shape[axis]
     if isinstance(n, Dim):
-        raise UntranslatableError(f"{node.op.combine}.accumulate along a free axis")
+        raise UntranslatableError(f"{node.op.scalar_op}.accumulate along a free axis")
 
     def part(start: int, length: int) -> Node:
         return p.crop(x, p.along(x.shape, axis, p.Span(start, 1, length)))
 
     for reach in (2**i for i in range((n - 1).bit_length())):
-        combined = node.op.combine(part(0, n - reach), part(reach, n - reach))
+        combined = node.op.scalar_op(part(0, n - reach), part(reach, n - reach))
         x = p.assemble.concatenate([part(0, reach), combined], axis)
     return x
 

@@ -1,6 +1,7 @@
 """The cost model: how a region's tiles are sized, laid out and shared among threads.
 
-The constants were tuned on the MLP and PINN rows of the benchmark. Costs are in cycles.
+The constants were tuned on the MLP and PINN rows of the benchmark. Costs are in cycles. The parts
+of a region follow from its work alone, so that sums round alike on any number of threads.
 """
 
 import itertools
@@ -8,15 +9,23 @@ import math
 from collections.abc import Collection
 
 from ccvnn.compiler.layout import base_of, is_view
-from ccvnn.compiler.program import Region, Target
+from ccvnn.compiler.program import Array, Region
 from ccvnn.compiler.regions import Group
-from ccvnn.compiler.tasks import NARROWEST_TILE, Task, nbytes
+from ccvnn.compiler.tasks import Task, nbytes
+from ccvnn.cpu import library
+from ccvnn.cpu.machine import Machine
 from ccvnn.graph import Node
 
+NARROWEST_TILE = 256  # bytes, along an array's innermost axis
 CYCLES_PER_THREAD = 4_000  # less work than this does not repay a fork and a join
 STREAMED_BYTES = 24  # read or written in a cycle, beyond L1
 SHARED_BYTES = 8  # passed from one core to another in a cycle
-CYCLES_PER_PART = 200_000  # spare parts this long let a fast thread help a slow one
+CYCLES_PER_PART = 25_000  # parts this long cost two threads little, and keep more of them busy
+MOST_PARTS = 64
+TOTALS_BYTES = 256 << 10  # for all the parts together,
+PARTS_WITH_LARGE_TOTALS = 16  # unless there are no more than these
+STREAMED_PART = 128 << 10  # a copy or a sum of this many bytes is worth a thread
+STREAMED_TILE = 4096
 LONGEST_TILE = 200_000_000  # Ctrl-C is noticed between tiles
 SHORT_LOOP = 8  # the overhead of an inner loop
 THIN_WASTE = 3  # at worst, since a product of a few columns has kernels of its own
@@ -24,12 +33,9 @@ PANEL_VECTORS = 4  # the width of the matmul's register block
 
 
 def plan_region(
-    group: Group, target: Target, shared: set[Node], steps: int = 0, carried: Collection[Node] = ()
+    group: Group, machine: Machine, shared: set[Node], steps: int, carried: Collection[Node]
 ) -> Region:
-    """Return the empty region for a group. `shared` holds the values that other regions read.
-
-    If each tile is to run a whole loop, that has about so many `steps`, and `carried` stays in it.
-    """
+    """Return the empty region for a group, as `Target.plan_region` does."""
     tasks, rows = group.tasks, group.rows
     cut = [(task.node, task.row in task.result) for task in tasks]
     cut += [(x.node, task.row in x.axes) for task in tasks for x in task.operands]
@@ -39,22 +45,20 @@ def plan_region(
     crossing = {node for node in _crossing(group, shared) if base_of(node) not in carried}
     cycles = sum(task.cycles for task in tasks) + sum(map(nbytes, crossing)) / STREAMED_BYTES
     cycles *= max(1, steps)
-    lanes = target.vector_bytes // max(task.node.dtype.itemsize for task in tasks)
+    lanes = machine.vector_bytes // max(task.node.dtype.itemsize for task in tasks)
     in_lanes = (
         rows >= lanes
-        and row_bytes * lanes <= 2 * target.l1_bytes
-        and _lanes_are_faster(
-            group, crossing, lanes, max(1, rows // target.threads) if steps else rows
-        )
+        and row_bytes * lanes <= 2 * machine.l1_bytes
+        and _lanes_are_faster(group, crossing, lanes, max(1, rows // 2) if steps else rows)
     )
 
     # A few operands of an instruction share L1, unless it is the weights that fill the caches.
-    has_scratch = in_lanes or not _is_one_instruction(tasks, target)
-    tile = (target.l1_bytes if has_scratch else target.l2_bytes) / 4 / row_bytes
+    has_scratch = in_lanes or not _is_one_instruction(tasks)
+    tile = (machine.l1_bytes if has_scratch else machine.l2_bytes) / 4 / row_bytes
     granule = PANEL_VECTORS * lanes if in_lanes else lanes if tile >= lanes else 1
     if matmuls := [task for task in tasks if task.is_matmul]:
         # The dearest matmul wants this many rows, but one row of the region may give it many.
-        wanted = min(512, max(64, 128 * fixed_bytes / target.l2_bytes))
+        wanted = min(512, max(64, 128 * fixed_bytes / machine.l2_bytes))
         height = _matrix_rows(max(matmuls, key=lambda task: task.cycles)) / rows
         tile = max(tile, wanted / height)
         granule = granule if in_lanes else 2 if tile >= 16 else 1
@@ -65,12 +69,7 @@ def plan_region(
         granule = max(granule, lanes // length)
     tile = max(1, min(tile, rows * LONGEST_TILE * max(1, steps) / cycles))
 
-    # Each thread must fetch what all tiles read, and each part hands back its own totals.
-    per_thread = CYCLES_PER_THREAD + fixed_bytes / SHARED_BYTES
-    threads = int(max(1, min(target.threads, cycles // per_thread)))
-    spare = cycles / threads // (CYCLES_PER_PART + 20 * total_bytes / SHARED_BYTES)
-    parts = threads * int(max(1, min(8, spare, rows / tile / threads))) if threads > 1 else 1
-
+    parts = _parts(cycles, rows / tile, fixed_bytes, total_bytes)
     tiles = _round_up(max(1, round(rows / tile)), parts)
     if tiles <= 4 * parts and in_lanes:
         granule = lanes
@@ -78,11 +77,27 @@ def plan_region(
     return Region(rows, size, min(parts, -(-rows // size)), in_lanes, cycles, steps > 0)
 
 
-def _is_one_instruction(tasks: list[Task], target: Target) -> bool:
+def plan_stream(array: Array) -> Region:
+    """Return the empty region for one cheap pass over a flat array."""
+    rows = array.shape[0]
+    worth = max(1, rows * array.dtype.itemsize // STREAMED_PART)
+    return Region(rows, STREAMED_TILE, min(MOST_PARTS, 1 << worth.bit_length() - 1))
+
+
+def _parts(cycles: float, tiles: float, fixed_bytes: int, total_bytes: int) -> int:
+    """Each thread must fetch what all tiles read, and each part hands back its own totals."""
+    if cycles < 2 * (CYCLES_PER_THREAD + fixed_bytes / SHARED_BYTES):
+        return 1
+    most = min(MOST_PARTS, max(PARTS_WITH_LARGE_TOTALS, TOTALS_BYTES / max(1, total_bytes)))
+    worth = min(most, tiles, cycles / (CYCLES_PER_PART + 20 * total_bytes / SHARED_BYTES))
+    return 1 << int(max(2, worth)).bit_length() - 1
+
+
+def _is_one_instruction(tasks: list[Task]) -> bool:
     """Say whether there is one task, or few enough of one shape to be sure of making one chain."""
     return len(tasks) == 1 or (
-        len(tasks) <= target.chaining.operands // 2
-        and all(task.form == "map" and task.kernel in target.chaining.kernels for task in tasks)
+        len(tasks) <= library.CHAINS.operands // 2
+        and all(task.form == "map" and task.op.name in library.CHAINED for task in tasks)
         and len({task.extents for task in tasks}) == 1
         and len({task.node.dtype.char for task in tasks} - {"?"}) == 1
     )

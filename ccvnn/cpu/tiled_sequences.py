@@ -4,7 +4,7 @@ As an array, such a sequence has every tile's rows in each step, so threads woul
 cache lines at every step. If only loops within equal tiles see it, a tile's steps can be one run.
 """
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 
 from ccvnn.compiler.program import (
     Buffer,
@@ -14,11 +14,11 @@ from ccvnn.compiler.program import (
     Repeat,
     Space,
     arrays_of,
-    walk,
+    count_uses,
 )
 
 
-def lay_out_sequences(program: Program) -> Program:
+def lay_out_sequences(program: Program) -> None:
     """Rearrange each sequence that allows it."""
     users: dict[Buffer, list[tuple[Region, Repeat, int]]] = defaultdict(list)
     for region in program.regions:
@@ -26,8 +26,7 @@ def lay_out_sequences(program: Program) -> Program:
             if isinstance(loop, Repeat):
                 for i in _whole_sequences(region, loop):
                     users[loop.cursors[i].start.buffer].append((region, loop, i))
-    steps = program.steps if users else ()
-    uses = Counter(array.buffer for item in walk(steps) for array in arrays_of(item))
+    uses = count_uses(program.steps if users else ())
     for buffer, found in users.items():
         if len(found) == uses[buffer] and len({(x.rows, x.tile) for x, _, _ in found}) == 1:
             rows, tile = found[0][0].rows, found[0][0].tile
@@ -35,7 +34,6 @@ def lay_out_sequences(program: Program) -> Program:
             buffer.size = per_row * tile * -(-rows // tile)
             for _, loop, i in found:
                 _move_by_tiles(loop, i, rows, tile, per_row)
-    return program
 
 
 def _whole_sequences(region: Region, loop: Repeat) -> list[int]:
