@@ -42,14 +42,16 @@ class Layer(_topology.Part):
     mode, a source of random numbers, or its index within a `Replicated`.
 
     Called on nodes, a layer wires a model. Called on arrays or inside a traced function, it
-    computes, in test mode unless ``training=True``. One output comes back bare, several as a tuple.
+    computes, in test mode unless ``training=True`` or a `Trainer` is training it. One output comes
+    back bare, several as a tuple.
 
     Parameters
     ----------
     name : str, optional
         Goes into the ids of the tensors.
     trainable : bool, optional
-        Whether training changes the parameters. None inherits from the enclosing container.
+        Whether training changes the tensors. None inherits from the enclosing container. A frozen
+        layer that has states, such as batch norm, always runs in test mode.
 
     Examples
     --------
@@ -110,7 +112,8 @@ class Layer(_topology.Part):
     def initialize(self, rng: np.random.Generator, *inputs: Any) -> dict[str, Any]:
         """Return the tensors' first values by name, given each input's shape and dtype.
 
-        An array is a parameter, and an `nn.State` is a state.
+        An array is a parameter, and an `nn.State` is a state. An input in float16 is described as
+        float32, so that tensors which take its dtype can be trained.
         """
         return {}
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from fnmatch import fnmatchcase
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
@@ -37,6 +37,15 @@ class Entry(NamedTuple):
 def is_built(root: Layer) -> bool:
     """Say whether every tensor exists."""
     return all(layer._is_built(number) for layer, _, _, number in _topology.applications(root))
+
+
+def trainability(roots: Iterable[Layer]) -> dict[int, bool]:
+    """Say by their ids whether the layers of some models train. The first application decides."""
+    found: dict[int, bool] = {}
+    for root in roots:
+        for layer, _, trainable, _ in _topology.applications(root):
+            found.setdefault(id(layer), trainable)
+    return found
 
 
 def entries(root: Layer) -> dict[str, Entry]:

@@ -12,7 +12,7 @@ import numpy as np
 from ccvnn import primitives as p
 from ccvnn.graph import Spec, collector
 from ccvnn.nn import _topology, naming, random
-from ccvnn.nn.slots import State, Tensor, real_dtype
+from ccvnn.nn.slots import State, Tensor, parameter_dtype, real_dtype
 from ccvnn.trace import Symbol, Trace, Variable, active_trace, argument, begin_operation, lift, wrap
 from ccvnn.trace.aliasing import Memory
 from ccvnn.trace.symbol import ArraySymbol, as_array
@@ -24,6 +24,8 @@ Values = tuple[Any, ...]
 WAITING = (None,)  # the outputs of whatever needs a parameter that does not exist yet
 
 _current: ContextVar[Run | None] = ContextVar("current_run", default=None)
+# While a `Trainer` traces its loss: whether each layer of its models is trainable, by id.
+in_training: ContextVar[dict[int, bool] | None] = ContextVar("in_training", default=None)
 
 
 class Run:
@@ -33,6 +35,7 @@ class Run:
         self.training = training
         self.replica = 0
         self.values: Mapping[Variable, Symbol] = {}  # parameters that the caller has replaced
+        self.frozen: set[int] = set()  # the ids of the layers whose states must stay as they are
         self._rng = rng
         self._created: list[Layer] = []
         self._listed: naming.Listed = {}
@@ -95,7 +98,8 @@ class Run:
         tensors |= {
             name: ArraySymbol(node, Memory(node, dense=True)) for name, node in before.items()
         }
-        offered = {"training": self.training, "replica": self.replica}
+        training = self.training and not (states and id(layer) in self.frozen)
+        offered = {"training": training, "replica": self.replica}
         options: dict[str, Any] = {name: offered.get(name) for name in layer._wants}
         if layer._counter is not None:
             options["rng"] = random.Stream(layer._counter)
@@ -196,7 +200,10 @@ class Build(Run):
 def call(
     root: Layer, inputs: Values, training: bool | None, values: Mapping[Variable, Symbol] = {}
 ) -> Any:
-    """Trace a model, building it first if need be. None takes the mode of an enclosing layer."""
+    """Trace a model, building it first if need be.
+
+    A mode of None is that of the enclosing layer, or else of the enclosing `Trainer`.
+    """
     begin_operation()
     symbols, run = tuple(map(lift, inputs)), _current.get() or Run(False)
     if not naming.is_built(root):
@@ -204,6 +211,8 @@ def call(
         root._specs = tuple(x.node.spec for x in symbols)
         build.through(root, root._specs)
         run._created += build._created
+    if _current.get() is None:
+        run.training, run.frozen = _modes(root, training)
     run._calls.append(root)
     begin_operation().undo.append(run._calls.pop)
     before = run.training, run.values
@@ -216,6 +225,22 @@ def call(
     return outputs[0] if len(outputs) == 1 else outputs
 
 
+def _modes(root: Layer, training: bool | None) -> tuple[bool, set[int]]:
+    """Return the mode of an outermost call, and the layers that are frozen in it.
+
+    Unless the call says, a `Trainer` runs its own models in training mode, along with whatever
+    holds a part of them or has no tensors. Other models, such as a teacher, are left as they are.
+    """
+    trainable, listed = naming.trainability([root]), in_training.get()
+    if listed is not None:
+        if training is None:
+            has_tensors = any(layer._owns_tensors for layer, *_ in _topology.applications(root))
+            training = not has_tensors or any(key in listed for key in trainable)
+            trainable = dict.fromkeys(trainable, False)
+        trainable |= listed
+    return bool(training), {key for key, trains in trainable.items() if not trains}
+
+
 def _initialize(
     layer: Layer, rng: np.random.Generator, inputs: Values
 ) -> tuple[dict[str, Variable], dict[str, Variable]]:
@@ -223,7 +248,7 @@ def _initialize(
     parameters: dict[str, Variable] = {}
     states: dict[str, Variable] = {}
     if layer._owns_tensors:
-        specs = [Spec(x.shape, x.dtype) for x in inputs]
+        specs = [Spec(x.shape, parameter_dtype(x.dtype)) for x in inputs]
         for name, value in layer.initialize(rng, *specs).items():
             declared = isinstance(value, Tensor)
             variable = Variable(value.make(rng, real_dtype(specs)) if declared else as_array(value))

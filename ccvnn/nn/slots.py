@@ -49,7 +49,7 @@ class Trainable(Tensor):
     """A parameter: ``Trainable(array)`` or ``Trainable(shape, initializer)``.
 
     The initializer is called as ``initializer(rng, shape)``; a tuple without one gives zeros.
-    An array keeps its dtype. Anything else takes that of the layer's input, or float32.
+    An array keeps its dtype. Anything else takes that of the layer's input, at least float32.
     """
 
 
@@ -60,6 +60,12 @@ class State(Tensor):
     """
 
 
+def parameter_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    """Return float32 for float16, which is fit to store data in but not to train."""
+    return np.dtype(np.float32) if dtype == np.float16 else dtype
+
+
 def real_dtype(inputs: Sequence[Any]) -> np.dtype[Any]:
-    """Return the dtype of the first floating-point input, or float32."""
-    return next((x.dtype for x in inputs if x.dtype.kind == "f"), np.dtype(np.float32))
+    """Return the dtype of the first floating-point input, and at least float32."""
+    reals = (parameter_dtype(x.dtype) for x in inputs if x.dtype.kind == "f")
+    return next(reals, np.dtype(np.float32))

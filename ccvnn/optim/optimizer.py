@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
 import math
 import operator
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, TypedDict
 
 import numpy as np
@@ -16,6 +18,8 @@ from ccvnn.trace.checks import require
 Gradients = dict[Variable, Any]
 Members = Callable[[Any], Iterable[Variable]]  # gives the parameters for a key of `groups`
 Schedule = Callable[[Any], Any]
+
+REMAINDER = "remainder"  # the slot for what rounding took from a float16 parameter
 
 
 class Options(TypedDict, total=False):
@@ -36,6 +40,13 @@ class Memory(NamedTuple):
     slots: dict[str, Variable]
 
 
+class Pending(NamedTuple):
+    """How many steps' gradients have accumulated, and their weight."""
+
+    steps: Variable
+    weight: Variable
+
+
 def _number(variable: Variable) -> Any:
     """Read a scalar as a Python number would be read, so that it leaves dtypes alone."""
     return wrap(variable.read().node, weak=True)
@@ -52,13 +63,14 @@ def _zeros(parameter: Variable) -> Variable:
 class Optimizer:
     """The base class. A subclass names its `slots`, arrays that start at zero, and has a `rule`.
 
-    Gradients are scaled, accumulated, clipped by value and clipped by norm, in that order.
+    Gradients are scaled, accumulated, clipped by value and clipped by norm, in that order. All of
+    the state belongs to the parameters, so on a new model an optimizer starts afresh.
 
     Parameters
     ----------
     learning_rate : float
     schedule : callable, optional
-        A traceable function from the number of updates so far to a factor on the learning rate.
+        A traceable function from the parameters' number of updates to a factor on the rate.
     scale : float
         Multiplies the gradients.
     clip_value : float, optional
@@ -98,7 +110,8 @@ class Optimizer:
             require(other.accumulate == 1, "only the outermost optimizer can accumulate")
         self.revision = 0  # counts replacements of the state, so that compiled steps notice them
         self._rate, self._steps = Variable(0.0), Variable(0.0)
-        self._pending, self._pending_weight = Variable(0.0), Variable(0.0)
+        self._first_rate = Variable(0.0)  # for a new model: the rate, less what callbacks did to it
+        self._pending: dict[Variable, Pending] = {}
         self._totals: dict[Variable, Variable] = {}
         self._memory: dict[Variable, Memory] = {}
         self.learning_rate = learning_rate
@@ -112,11 +125,21 @@ class Optimizer:
     def learning_rate(self, rate: float) -> None:
         require(not callable(rate), "the learning rate is a number; pass a schedule as schedule=")
         require(0 <= rate < math.inf, f"the learning rate must be finite and >= 0, not {rate}")
-        self._rate.array[...] = rate
+        self._rate.array[...] = self._first_rate.array[...] = rate
+
+    @contextlib.contextmanager
+    def lent(self) -> Iterator[None]:
+        """Have the rates that are set in the block hold only until a new model comes."""
+        before = {each: float(each._first_rate.array) for each in self.family()}
+        try:
+            yield
+        finally:
+            for each, rate in before.items():
+                each._first_rate.array[...] = rate
 
     @property
     def steps(self) -> int:
-        """How many times the parameters have been moved."""
+        """How many times the parameters that it last moved have been moved."""
         return int(self._steps.array)
 
     def family(self) -> list[Optimizer]:
@@ -127,8 +150,8 @@ class Optimizer:
         """Forget the steps so far: moments, accumulated gradients and the place in the schedule."""
         for each in self.family():
             kept = [v for age, slots in each._memory.values() for v in (age, *slots.values())]
-            counts = each._steps, each._pending, each._pending_weight
-            for variable in (*kept, *counts, *each._totals.values()):
+            counts = [v for pending in each._pending.values() for v in pending]
+            for variable in (each._steps, *kept, *counts, *each._totals.values()):
                 variable.array[...] = 0
 
     def rule(self, rate: Any, step: Any, weight: Any, gradient: Any, **slots: Any) -> Sequence[Any]:
@@ -151,7 +174,7 @@ class Optimizer:
 
         # Checking before the move lets it be made in place. Our rules multiply no more than these,
         # so they cannot then overflow a parameter, unless that is a float16.
-        rates = {each: each._scheduled_rate() for each in shares}
+        rates = {each: each._scheduled_rate(share) for each, share in shares.items()}
         factors = [rate.astype(np.float32) for rate in rates.values()]
         for each, share in shares.items():
             factors += [*share.values(), *(v.read() for v in share if each._scales_weights())]
@@ -162,10 +185,15 @@ class Optimizer:
             unsure += [v.read() for v in share if v.array.dtype == np.float16 or not is_ours]
         return check(unsure) & finite if unsure else finite
 
-    def _scheduled_rate(self) -> Any:
+    def _updates(self, parameters: Iterable[Variable]) -> Any:
+        """Return how often the oldest of some parameters has been moved."""
+        ages = dict.fromkeys(memory.age for memory in self._memories(parameters)) or [self._steps]
+        return wrap(functools.reduce(np.maximum, [age.read() for age in ages]).node, weak=True)
+
+    def _scheduled_rate(self, parameters: Iterable[Variable]) -> Any:
         if self.schedule is None:
             return self._rate.read()
-        factor = lift(self.schedule(_number(self._steps))).astype(np.float64)
+        factor = lift(self.schedule(self._updates(parameters))).astype(np.float64)
         return self._rate.read() * factor.reshape(())
 
     def _scales_weights(self) -> bool:
@@ -187,17 +215,24 @@ class Optimizer:
 
     def _accumulated(self, gradients: Gradients, weight: Any) -> tuple[Gradients, Any]:
         """Return the mean gradients so far, and whether it is time to use them."""
-        count, so_far = _number(self._pending) + 1, _number(self._pending_weight) + weight
+        pending = self._pending_for(gradients)
+        count, so_far = _number(pending.steps) + 1, _number(pending.weight) + weight
         so_far = wrap(so_far.node, weak=True)
         due = count >= self.accumulate
-        self._pending.write(np.where(due, 0, count))
-        self._pending_weight.write(np.where(due, 0, so_far))
+        pending.steps.write(np.where(due, 0, count))
+        pending.weight.write(np.where(due, 0, so_far))
         means = {}
         for parameter, gradient in gradients.items():
             total = self._total(parameter).read() + lift(weight).astype(gradient.dtype) * gradient
             self._total(parameter).write(np.where(due, 0, total))
             means[parameter] = total / so_far
         return means, due
+
+    def _pending_for(self, parameters: Collection[Variable]) -> Pending:
+        known = [self._pending[v] for v in parameters if v in self._pending]
+        pending = known[0] if known else Pending(Variable(0.0), Variable(0.0))
+        self._pending |= dict.fromkeys(parameters, pending)
+        return pending
 
     def _total(self, parameter: Variable) -> Variable:
         if parameter not in self._totals:
@@ -218,10 +253,13 @@ class Optimizer:
         return gradients
 
     def _memories(self, parameters: Iterable[Variable]) -> list[Memory]:
-        age = Variable(0.0)
-        for parameter in (parameters := list(parameters)):
+        age, parameters = Variable(0.0), list(parameters)
+        if parameters and self._memory.keys().isdisjoint(parameters):  # a new model
+            self._rate.array[...], self._steps.array[...] = self._first_rate.array, 0
+        for parameter in parameters:
             slots = self._memory.setdefault(parameter, Memory(age, {})).slots
-            slots |= {name: _zeros(parameter) for name in self.slots if name not in slots}
+            names = (*self.slots, REMAINDER) if parameter.array.dtype == np.float16 else self.slots
+            slots |= {name: _zeros(parameter) for name in names if name not in slots}
         return [self._memory[parameter] for parameter in parameters]
 
     def _move(self, gradients: Gradients, due: Any, rate: Any) -> None:
@@ -229,11 +267,16 @@ class Optimizer:
             variable.write(value if due is None else np.where(due, value, variable.read()))
 
         memories = self._memories(gradients)
-        steps = {age: _number(age) + 1 for age in (self._steps, *(m.age for m in memories))}
+        steps = {age: _number(age) + 1 for age in dict.fromkeys(m.age for m in memories)}
+        steps[self._steps] = self._updates(gradients) + 1
         for (parameter, gradient), (age, slots) in zip(gradients.items(), memories, strict=True):
             old = {name: slots[name].read() for name in self.slots}
             weight = parameter.read().astype(gradient.dtype)
+            if remainder := slots.get(REMAINDER):
+                weight = weight + remainder.read()
             new = self.rule(rate, steps[age], weight, gradient, **old)
+            if remainder:
+                write(remainder, new[0] - new[0].astype(np.float16))
             for variable, value in zip([parameter, *map(slots.get, old)], new, strict=True):
                 write(variable, value)  # type: ignore[arg-type]
         for age, step in steps.items():
@@ -254,7 +297,8 @@ class Optimizer:
         found: dict[str, Variable] = {}
         if self.accumulate > 1:
             found = {f"total/{name}": self._total(v) for name, v in parameters.items()}
-            found |= {"pending": self._pending, "pending weight": self._pending_weight}
+            pending = self._pending_for(parameters.values())
+            found |= {"pending": pending.steps, "pending weight": pending.weight}
         for label, each, share in self._owners(parameters, members):
             found |= {f"{label}/rate": each._rate, f"{label}/steps": each._steps}
             for name, (age, slots) in zip(share.values(), each._memories(share), strict=True):

@@ -221,7 +221,7 @@ def test_trainability_can_change_between_steps():
     first = weight.copy()
     trainer.step(X)
     np.testing.assert_array_equal(weight, first)
-    assert mean.any()
+    assert not mean.any()
     base.trainable = True
     trainer.step(X)
     np.testing.assert_allclose(abs(weight - first), 0.1, rtol=1e-4)  # as in any first step of Adam

@@ -136,7 +136,7 @@ def test_first_values(layer, x, shape, bound):
 
 @pytest.mark.parametrize(
     ("given", "data", "result"),
-    [(None, "f2", "f2"), (None, "f8", "f8"), (None, "u1", "f4"), ("f4", "f8", "f4")],
+    [(None, "f2", "f4"), (None, "f8", "f8"), (None, "u1", "f4"), ("f4", "f8", "f4")],
 )
 def test_dtypes(given, data, result):
     model = nn.Sequential(

@@ -150,3 +150,58 @@ def test_reset():
     optimizer.reset()
     step(-np.ones(2))
     np.testing.assert_allclose(w.value, 0, atol=1e-7)
+
+
+ROWS = np.random.default_rng(0).standard_normal((200, 2))
+TARGETS = ROWS @ [5, -6]
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"accumulate": 3}, {"groups": {"t-0-1": optim.SGD(0.1, schedule=optim.CosineDecay(9))}}],
+)
+def test_an_optimizer_starts_afresh_on_a_new_model(options):
+    optimizer = optim.Adam(0.1, schedule=optim.CosineDecay(140), **options)
+    callbacks = [nn.ReduceOnPlateau(min_delta=1e9)]
+
+    def fit():
+        settings = {"optimizer": optimizer, "epochs": 20, "callbacks": callbacks, "rng": 0}
+        return nn.Dense(1).fit(ROWS, TARGETS, **settings), optimizer.steps, optimizer.learning_rate
+
+    first = fit()
+    assert fit() == first
+    optimizer.learning_rate = 0.2
+    assert fit()[2] == 2 * first[2]
+
+
+def test_two_trainers_that_share_an_optimizer_do_not_share_its_counts():
+    optimizer = optim.SGD(1, schedule=lambda step: 1 / (1 + step), accumulate=2)
+    parameters = [nn.Parameter(0.0), nn.Parameter(0.0)]
+    trainers = [nn.Trainer(each, lambda each=each: each(), optimizer) for each in parameters]
+    for trainer in 4 * trainers:
+        trainer.step()
+    assert [each.value for each in parameters] == [-1.5, -1.5]
+
+
+class Linear(nn.Layer):
+    def initialize(self, rng, x):
+        return {"weight": np.zeros((1, 2), x.dtype)}
+
+    def forward(self, x, weight):
+        return x @ weight.T
+
+
+@pytest.mark.parametrize(
+    ("model", "dtype"),
+    [
+        (nn.Dense(1), "f4"),
+        (Linear(), "f4"),
+        (nn.Command(np.matmul, [nn.IN, nn.Trainable((2, 1))]), "f4"),
+        (nn.Dense(1, dtype="f2"), "f2"),
+    ],
+)
+def test_half_precision_does_not_stall(model, dtype):
+    model.fit(ROWS.astype("f2"), TARGETS.astype("f2"), batch_size=8, epochs=600, rng=0)
+    weight = next(iter(model.parameters().values()))
+    assert weight.dtype == dtype
+    np.testing.assert_allclose(weight.ravel(), [5, -6], atol=0.01)

@@ -38,7 +38,7 @@ class Rowwise(Builtin):
 class Weighted(Builtin):
     """A layer with parameters.
 
-    They take the dtype of the first input, or float32 if that is not a float. If `dtype` is given
+    They take the dtype of the first input, or float32 for integers and float16. If `dtype` is given
     they take that, and so do the inputs.
     """
 
@@ -54,7 +54,8 @@ class Weighted(Builtin):
         return real_dtype(inputs) if self.dtype is None else self.dtype
 
     def _cast(self, x: Any, parameter: Any) -> Any:
-        return x if x.dtype.kind == "f" and self.dtype is None else x.astype(parameter.dtype)
+        stays = self.dtype is None and x.dtype in (np.float32, np.float64)
+        return x if stays else x.astype(parameter.dtype)
 
     def _affine(
         self, rng: np.random.Generator, x: Any, shape: tuple[int, ...], bias: int

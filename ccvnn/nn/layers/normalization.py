@@ -11,12 +11,19 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from ccvnn import mpi
+from ccvnn import primitives as p
 from ccvnn.nn.layers.base import TensorOptions, Weighted, as_flag, only_input, whole
 from ccvnn.nn.slots import State
+from ccvnn.trace import wrap
 from ccvnn.trace.checks import require
 from ccvnn.transforms import stop_gradient
 
 Axes = int | Sequence[int]
+
+_ONE_VALUE = (
+    "BatchNorm cannot train on one value for each channel, which has no variance. Join that row "
+    "to another batch, or call the model on it with training=False"
+)
 
 
 def _axes(axes: Axes) -> tuple[int, ...]:
@@ -71,7 +78,8 @@ class BatchNorm(Normalization):
 
     In training it uses the batch's mean and variance, and moves its running ones by
     ``running = momentum * running + (1 - momentum) * batch``. In test mode it uses those, which
-    start at 0 and 1. Each application within a model has running statistics of its own.
+    start at 0 and 1. So it does when it is frozen. Each application within a model has running
+    statistics of its own. Training on one value for each channel raises ValueError.
     """
 
     _states_by_application = True
@@ -100,6 +108,9 @@ class BatchNorm(Normalization):
         if not x.size:
             raise ValueError(f"{self!r} cannot train on an empty batch, of shape {x.shape}")
         axes, ranks = tuple(range(x.ndim - 1)), mpi.training.get()
+        if ranks.size == 1 and x.size == x.shape[-1]:
+            # This raises when it runs, since a model may be built from one row.
+            x = np.where(wrap(p.ensure(p.constant(False), ValueError, _ONE_VALUE)), x, 0)
         batch_mean = ranks.mean(x, axes)
         x = x - batch_mean
         batch_variance = ranks.mean(np.square(x), axes)

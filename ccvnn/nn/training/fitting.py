@@ -107,6 +107,7 @@ def fit(
         scorer, trainer = _trainer(
             model, measures, Adam() if optimizer is None else optimizer, comm
         )
+        cleanup.enter_context(trainer.optimizer.lent())
         scorer.reset()
         progress = Progress(trainer, ranks.from_first(lambda: random.generator(rng)))
 
@@ -122,6 +123,7 @@ def fit(
 
         for counter in naming.counters(model):
             counter.array[...] = random.first_counter(progress.rng)
+        trainer._create_state()
         trainer._agree()
         for each in (source, validation):
             pad_if_worthwhile(each, model, measures)

@@ -50,7 +50,7 @@ class LBFGS:
     """Minimises a loss over the trainable parameters of some models, by limited-memory BFGS.
 
     It needs the same function at every step, so it takes all the data at once, and the models run
-    without dropout. After a start with Adam, it usually reaches a far lower loss.
+    in test mode. After a start with Adam, it usually reaches a far lower loss.
 
     Parameters
     ----------
@@ -77,6 +77,7 @@ class LBFGS:
         self.memory = memory
         self._gatherer = _Gatherer()
         self._trainer = Trainer(models, loss_fn, self._gatherer)
+        self._trainer._implies_training_mode = False
 
     def minimize(
         self,

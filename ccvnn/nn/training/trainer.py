@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import json
+from collections import ChainMap
 from collections.abc import Callable, Iterable, Sequence
 from fnmatch import fnmatchcase
 from typing import TYPE_CHECKING, Any
@@ -12,10 +13,11 @@ import numpy as np
 
 from ccvnn import mpi
 from ccvnn import primitives as p
-from ccvnn.nn import _topology, checkpoints, naming
+from ccvnn.nn import _topology, checkpoints, naming, running
 from ccvnn.nn.checkpoints import Arrays
 from ccvnn.nn.training.steps import SharedStep, Step, rows_in
 from ccvnn.optim import Optimizer
+from ccvnn.optim.optimizer import REMAINDER
 from ccvnn.trace import Trace, Variable, begin_operation, lift, located_errors, wrap
 from ccvnn.transforms.autodiff import Section
 from ccvnn.transforms.compiled import check_callable
@@ -48,7 +50,7 @@ class Trainer:
     ----------
     models : Layer or sequence of them
     loss_fn : callable
-        Calls the models with ``training=True`` if they have dropout or batch norm.
+        The models run in training mode in it, unless it calls them with ``training=False``.
     optimizer : Optimizer
     has_aux : bool
         If true, `loss_fn` and `step` return a pair: the loss, and any other arrays.
@@ -72,6 +74,7 @@ class Trainer:
     """
 
     _ranks = mpi.ALONE
+    _implies_training_mode = True
     _NOT_TRACED = ("step",)
 
     def __init__(
@@ -125,11 +128,7 @@ class Trainer:
         section = Section([variable.read().node for variable in variables])
         for variable, node in zip(variables, section.inputs, strict=True):
             variable.write(wrap(node))
-        token = mpi.training.set(self._ranks)
-        try:
-            result = self.loss_fn(*batch, **options)
-        finally:
-            mpi.training.reset(token)
+        result = self._traced_loss(*batch, **options)
         if self.has_aux and not (isinstance(result, tuple) and len(result) == 2):
             raise TypeError("Trainer with has_aux=True needs a function that returns (loss, aux)")
         loss = result[0] if self.has_aux else result
@@ -157,6 +156,15 @@ class Trainer:
         finite = self.optimizer.update(by_variable, self._members, weight, check)
         loss = np.where(finite, loss, 0)
         return (loss, result[1]) if self.has_aux else loss
+
+    def _traced_loss(self, /, *batch: Any, **options: Any) -> Any:
+        layers = naming.trainability(self.models) if self._implies_training_mode else None
+        shared, trained = mpi.training.set(self._ranks), running.in_training.set(layers)
+        try:
+            return self.loss_fn(*batch, **options)
+        finally:
+            mpi.training.reset(shared)
+            running.in_training.reset(trained)
 
     def _named(self) -> Iterable[tuple[Layer, str | None]]:
         """Return each model with its name in a checkpoint."""
@@ -232,7 +240,10 @@ class Trainer:
             if rng is not None and kind != type(rng.bit_generator).__name__:
                 raise ValueError(f"{what} has no state for this rng; it was saved with {kind}")
             rows = self._rows()
-            values = checkpoints.fitted(rows, {row: row for row in rows}, store, what)
+            # Runs that were saved in float16 without remainders start with none.
+            zeros = {row: 0 * rows[row] for row in rows if f"/{REMAINDER}/" in row}
+            source: Any = ChainMap(store, zeros)
+            values = checkpoints.fitted(rows, {row: row for row in rows}, source, what)
             return notes, values, {key: store[f"{PREFIX}{key}"] for key in notes["extra"]}
 
     def _load(
