@@ -143,3 +143,24 @@ def test_a_tight_ulimit_leaves_its_room_to_arrays(kind, field, megabytes, runnin
 def test_threads_that_the_system_refuses():
     refuse = "import ccvnn; ccvnn.set_num_threads(3); threading.stack_size(1 << 60)"
     assert run_script(refuse, COUNT_THREADS) == ["3", "1"]
+
+
+def test_a_loop_stops_before_its_cgroup_would_kill_it():
+    script = """
+        import pathlib
+        files = {"cgroup": b"0::/", "mountinfo": b"1 1 0:1 / /fs rw - cgroup2 cgroup rw"}
+        files["memory.max"] = b"10000000"
+        pathlib.Path.read_bytes = lambda path: files.get(path.name, b"")
+        import ccvnn
+
+        def total(x, steps):
+            body = lambda state: (state[0] + 1, np.sin(state[1]))
+            return ccvnn.while_loop(lambda state: state[0] < steps, body, (0, x))[1].sum()
+
+        for steps in (10, 10_000):
+            try:
+                print(ccvnn.grad(total)(np.zeros(1000), steps)[0])
+            except MemoryError:
+                print("refused")
+    """
+    assert run_script(script) == ["1.0", "refused"]

@@ -3,8 +3,6 @@
 Each function that runs something returns whether the job has stopped.
 """
 
-import os
-
 from cpython.exc cimport PyErr_CheckSignals
 from cpython.ref cimport Py_INCREF
 from libc.stdint cimport int64_t
@@ -16,6 +14,8 @@ from ccvnn.cpu._link cimport BY_PART, BY_ROW, BY_THREAD, Address, Code, Loop
 from ccvnn.cpu._pool cimport WAITING, now, run_parts
 from ccvnn.cpu._routines cimport BRANCH, REPEAT, TILES, Control, Cursor
 
+from ccvnn.cpu import resources
+
 cdef extern from * nogil:
     enum:
         ORDERED "__ATOMIC_SEQ_CST"
@@ -23,7 +23,7 @@ cdef extern from * nogil:
     bint replace "__sync_bool_compare_and_swap"(int* p, int old, int new)
 
 cdef double SECONDS_BETWEEN_POLLS = 0.05
-cdef double MEMORY_BYTES = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+cdef double MEMORY_BYTES = resources.memory_bytes()
 
 cdef enum:
     WORK_BETWEEN_CLOCKS = 250_000
