@@ -7,6 +7,8 @@ import ccvnn
 from ccvnn import primitives as p
 from tests.checks import assert_same
 
+pytestmark = pytest.mark.kernels
+
 
 def solve(a):
     return np.linalg.solve(a, a[..., ::-1, :1] ** 2)

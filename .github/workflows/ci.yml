@@ -19,11 +19,10 @@ jobs:
       - uses: actions/setup-python@v6
         with:
           python-version: |
-            3.13
-            3.12
+            3.15
             3.11
       - run: pip install tox
-      - run: tox --skip-missing-interpreters false
+      - run: tox
 
   sdist:
     if: github.ref_type == 'tag' || github.event_name == 'workflow_dispatch'

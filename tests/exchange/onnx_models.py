@@ -2,7 +2,7 @@
 
 import numpy as np
 import onnx
-import onnxruntime
+import pytest
 
 import ccvnn
 from ccvnn.trace.tree import flatten
@@ -19,6 +19,7 @@ def parse(graph, opset=21, **weights):
 
 def runtime(model):
     """Return a function that runs a model, or the one in a file, in ONNX Runtime."""
+    onnxruntime = pytest.importorskip("onnxruntime")  # its wheels come late for a new Python
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = 1, 4
     source = model.SerializeToString() if isinstance(model, onnx.ModelProto) else model
