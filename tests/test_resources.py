@@ -2,10 +2,12 @@
 
 import os
 import sys
+import time
 
 import pytest
 
 from ccvnn.cpu import resources, threads
+from ccvnn.cpu.threads import for_each
 from tests.processes import run_script
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs affinity and /proc")
@@ -164,3 +166,24 @@ def test_a_loop_stops_before_its_cgroup_would_kill_it():
                 print("refused")
     """
     assert run_script(script) == ["1.0", "refused"]
+
+
+@pytest.mark.parametrize(
+    "opening", ["threading.stack_size(1 << 60); use()", "atexit.register(use)"]
+)
+def test_a_large_bundle_where_no_thread_can_start(tmp_path, opening):
+    script = f"""
+        import atexit, ccvnn
+        ccvnn.set_num_threads(3)
+        path, table = {str(tmp_path / "large")!r}, np.arange(3e6)
+        ccvnn.export(path, {{"f": (lambda i: ccvnn.numpy.array(table)[i], [0])}})
+        use = lambda: print(ccvnn.Bundle(path)["f"](-1))
+        {opening}
+    """
+    assert run_script(script) == ["2999999.0"]
+
+
+@pytest.mark.usefixtures("threads")
+def test_an_error_on_another_thread_reaches_the_caller():
+    with pytest.raises(ZeroDivisionError):
+        for_each(lambda x: time.sleep(0.001) or 1 / x, range(-9, 9))

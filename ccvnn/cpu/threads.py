@@ -1,9 +1,11 @@
 """How many threads programs use."""
 
+import contextlib
 import math
 import operator
 import os
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import threadpoolctl
@@ -43,6 +45,31 @@ def set_num_threads(n: int) -> None:
         _pool.stop_workers()
     if n != target.threads:  # a new target recompiles
         target = target._replace(threads=int(n))
+
+
+def for_each(function: Callable[[Any], object], items: Sequence[Any]) -> None:
+    """Call a function that releases the GIL on each item, with such threads as can be had."""
+    pending = iter(items)
+    errors: list[BaseException] = []
+
+    def work() -> None:
+        try:
+            for item in pending:
+                if not errors:
+                    function(item)
+        except BaseException as error:
+            errors.append(error)
+
+    helpers = []
+    with contextlib.suppress(RuntimeError):  # a limit on threads, or Python is shutting down
+        for _ in range(resources.room_for_threads(target.threads - 1)):
+            (helper := threading.Thread(target=work)).start()
+            helpers.append(helper)
+    work()
+    for helper in helpers:
+        helper.join()
+    if errors:
+        raise errors[0]
 
 
 def share_cpus(gather: Callable[[Any], list[Any]]) -> None:

@@ -1,8 +1,7 @@
 """How a manifest and a pool of weights lie in a safetensors file, and their checksums."""
 
 import json
-from collections.abc import Iterable, Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +9,7 @@ import numpy as np
 import xxhash
 from numpy.typing import NDArray
 
-from ccvnn.cpu import get_num_threads
+from ccvnn.cpu import threads
 from ccvnn.exchange import safetensors
 from ccvnn.exchange.bundles.fields import DTYPES
 from ccvnn.graph import Spec
@@ -22,6 +21,14 @@ VERSION = "1"
 VERSION_KEY, NAME_KEY, ID_KEY, MANIFEST_KEY = (
     f"ccvnn.{key}" for key in ("version", "name", "id", "manifest")
 )
+
+
+def in_pieces(function: Callable[[Any], object], pieces: Sequence[Any], total_bytes: int) -> None:
+    """Call a function on each piece of some data, on threads if there is much of it."""
+    if total_bytes < THREADED_BYTES:
+        list(map(function, pieces))
+    else:
+        threads.for_each(function, pieces)
 
 
 def checksum(data: Any) -> str:
@@ -157,12 +164,8 @@ class Contents(Mapping[str, NDArray[Any]]):
     def check(self, names: Iterable[str]) -> None:
         """Compare weights with their checksums, unless that has been done."""
         due = [name for name in dict.fromkeys(names) if name in self._unchecked]
-        arrays = [self.variables[name].array for name in due]
-        if sum(array.nbytes for array in arrays) < THREADED_BYTES:
-            list(map(self.manifest.check, due, arrays))
-        else:
-            with ThreadPoolExecutor(get_num_threads()) as pool:
-                list(pool.map(self.manifest.check, due, arrays))
+        size = sum(self.variables[name].array.nbytes for name in due)
+        in_pieces(lambda name: self.manifest.check(name, self.variables[name].array), due, size)
         self._unchecked.difference_update(due)
 
     def __getitem__(self, name: str) -> NDArray[Any]:

@@ -5,14 +5,12 @@ weights after they were checked, or end the process with SIGBUS.
 """
 
 import os
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any, BinaryIO
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ccvnn.cpu import get_num_threads
-from ccvnn.exchange.bundles.container import THREADED_BYTES, Contents, Manifest
+from ccvnn.exchange.bundles.container import Contents, Manifest, in_pieces
 from ccvnn.exchange.safetensors import Reader
 from ccvnn.store import FormatError
 from ccvnn.store.identify import kind_of_file
@@ -71,10 +69,5 @@ def _read(file: BinaryIO) -> NDArray[np.uint8]:
                 raise changed_while_read(file.name)
             start += count
 
-    starts = range(0, size, PIECE)
-    if size < THREADED_BYTES:
-        list(map(read_piece, starts))
-    else:
-        with ThreadPoolExecutor(get_num_threads()) as pool:
-            list(pool.map(read_piece, starts))
+    in_pieces(read_piece, range(0, size, PIECE), size)
     return data
