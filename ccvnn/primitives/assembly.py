@@ -8,7 +8,7 @@ from ccvnn.primitives.base import Cotangent, Loops
 from ccvnn.primitives.elementwise import copy
 from ccvnn.primitives.leaves import constant
 from ccvnn.primitives.linear import Linear, full
-from ccvnn.primitives.spans import overlap, shape_of
+from ccvnn.primitives.spans import is_concrete, overlap, shape_of, slices
 from ccvnn.primitives.views import Span, Window, along, broadcast, crop, whole, with_batch
 
 
@@ -79,6 +79,8 @@ class Assemble(Linear):
         return self.overlay(x, holes, [full(shape_of(hole), 0, x) for hole in holes])
 
     def pull(self, node: Node, cotangent: Cotangent, i: int) -> Cotangent | None:
+        if cotangent.mask and _selects_all(cotangent.mask, node.params[1][i]):
+            cotangent = Cotangent(cotangent.value)
         if cotangent.mask is None and node.params[2] and node.params[2][i]:
             cotangent = Cotangent(cotangent.value, constant(True), zeroed=True)
         return super().pull(node, cotangent, i)
@@ -94,3 +96,12 @@ class Assemble(Linear):
 
 
 assemble = Assemble("assemble")
+
+
+def _selects_all(mask: Node, window: Window) -> bool:
+    """Say whether a mask is known to hold all over a window, such as the inside of a padding."""
+    if mask.op is not constant:
+        return False
+    pairs = zip(window[len(window) - mask.ndim :], mask.shape, strict=True)
+    window = tuple(Span(0, 1, 1) if n == 1 else span for span, n in pairs)
+    return all(map(is_concrete, window)) and bool(constant.value(mask)[slices(window)].all())

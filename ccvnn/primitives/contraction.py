@@ -1,13 +1,16 @@
 """The product of two arrays, summed over shared axes: every matmul, dot and einsum."""
 
+import math
 from collections.abc import Hashable, Sequence
 from typing import Any
 
 from ccvnn.graph import Node, Spec
-from ccvnn.primitives.arithmetic import product_plus
+from ccvnn.primitives.arithmetic import absolute, product_plus
 from ccvnn.primitives.base import Cotangent, Loops, Primitive
-from ccvnn.primitives.elementwise import settle
-from ccvnn.primitives.reductions import reduce_sum
+from ccvnn.primitives.elementwise import Slope, settle, where
+from ccvnn.primitives.leaves import constant
+from ccvnn.primitives.masks import anywhere, hiding_nan, narrow
+from ccvnn.primitives.reductions import reduce_max, reduce_sum
 from ccvnn.primitives.views import reshape, transpose
 
 Labels = Sequence[Hashable]
@@ -45,9 +48,21 @@ class Contract(Primitive):
         return sum(rest, first)
 
     def pull(self, node: Node, cotangent: Cotangent, i: int) -> Cotangent | None:
-        own, other, out = node.params[i], node.params[1 - i], range(node.ndim)
-        value = contract(settle(cotangent), out, node.inputs[1 - i], other, own)
-        return Cotangent(value, _mask_of_rows(cotangent.mask, node.ndim, own), zeroed=False)
+        own, other, rank = node.params[i], node.params[1 - i], node.ndim
+        factor, mask = node.inputs[1 - i], cotangent.mask and narrow(cotangent.mask)
+        if mask and not _fits(mask, rank, own) and not _fits(mask, rank, other):
+            mask = hiding_nan(mask, node)
+
+        # The zeros of what was not selected must not meet a NaN of the other factor in one sum.
+        zeroed = mask is not None and not _fits(mask, rank, own)
+        if mask and zeroed and _fits(mask, rank, other):
+            factor = settle(Cotangent(factor, _moved(mask, rank, other)))
+        elif zeroed:  # the NaNs move to the cotangent, where the mask can reach them
+            finite = absolute(factor) < math.inf
+            nans = where(_spoiled(finite, other, rank), constant(math.nan, node.dtype), 1)
+            factor, cotangent = where(finite, factor, 0), Slope(nans).pull(cotangent)
+        value = contract(settle(cotangent), range(rank), factor, other, own)
+        return Cotangent(value, _moved(mask, rank, own), zeroed)
 
     def batch(self, node: Node, inputs: Sequence[Node], batched: Sequence[bool]) -> Node:
         left, right = ((-1, *node.params[i]) if batched[i] else node.params[i] for i in (0, 1))
@@ -81,13 +96,32 @@ def _extents(inputs: Sequence[Node], left: Sequence[int], right: Sequence[int]) 
     return tuple(extents[label] for label in range(len(extents)))
 
 
-def _mask_of_rows(mask: Node | None, rank: int, labels: Sequence[int]) -> Node | None:
-    """Carry a mask on the result over to an input, if it only varies along that input's axes."""
+def _varying(mask: Node, rank: int) -> dict[int, int]:
+    """Return the labels that a mask on the result varies along, with their lengths."""
+    return {label: n for label, n in enumerate(mask.shape, rank - mask.ndim) if n != 1}
+
+
+def _fits(mask: Node, rank: int, labels: Sequence[int]) -> bool:
+    return _varying(mask, rank).keys() <= set(labels)
+
+
+def _moved(mask: Node | None, rank: int, labels: Sequence[int]) -> Node | None:
+    """Return which elements of an input went into something that a mask on the result selects."""
+    if mask is not None:
+        axes = enumerate(range(rank - mask.ndim, rank))
+        mask = anywhere(mask, [axis for axis, label in axes if label not in labels])
     if mask is None:
         return None
-    varying = {label: n for label, n in enumerate(mask.shape, rank - mask.ndim) if n != 1}
-    if not varying.keys() <= set(labels):
-        return None
+    varying = _varying(mask, rank)
     order = [list(varying).index(label) for label in labels if label in varying]
     mask = transpose(reshape(mask, list(varying.values())), order)
     return reshape(mask, [varying.get(label, 1) for label in labels])
+
+
+def _spoiled(finite: Node, labels: Sequence[int], rank: int) -> Node:
+    """Return which elements of the result an input's infinities and NaNs went into."""
+    kept = [label for label in labels if label < rank]
+    bad = reduce_max(~finite, [axis for axis, label in enumerate(labels) if label >= rank])
+    lengths = dict(zip(kept, bad.shape, strict=True))
+    bad = transpose(bad, [kept.index(label) for label in sorted(kept)])
+    return reshape(bad, [lengths.get(label, 1) for label in range(rank)])

@@ -1,5 +1,6 @@
 """Linear algebra on stacks of square matrices. NumPy computes it; the derivatives are ours."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,15 +9,22 @@ from numpy.typing import NDArray
 
 from ccvnn.graph import Node, Spec
 from ccvnn.primitives.arithmetic import equal, sign
+from ccvnn.primitives.base import Cotangent
 from ccvnn.primitives.contraction import contract
-from ccvnn.primitives.elementwise import cast, where
+from ccvnn.primitives.elementwise import cast, settle, where
 from ccvnn.primitives.host import Host
 from ccvnn.primitives.indexing import iota
+from ccvnn.primitives.leaves import constant
+from ccvnn.primitives.masks import anywhere, either, narrow
 from ccvnn.primitives.reductions import reduce_sum
 from ccvnn.primitives.results import result
 from ccvnn.primitives.views import move_axis, reshape
 
 Maybe = Sequence[Node | None]
+Masked = Sequence[Cotangent | None]
+
+MOST_ROWS_REPLACED = 16  # for det's second derivative, which then costs the fourth power of this
+WORST_CONDITION = 1e10  # of a larger matrix, at which that derivative still has six digits
 
 
 def _t(a: Node) -> Node:
@@ -48,9 +56,31 @@ def _below_diagonal(a: Node) -> Node:
     return reshape(places, (a.shape[-1], 1)) - places
 
 
+def _diagonal(a: Node) -> Node:
+    return equal(_below_diagonal(a), 0)
+
+
 def _total(*terms: Node | None) -> Node:
     first, *rest = (term for term in terms if term is not None)
     return sum(rest, first)
+
+
+def _selected(cotangent: Cotangent, core: int, axes: Sequence[int]) -> Node | None:
+    """Return where a cotangent selects anything along some of its `core` last axes.
+
+    The result has two such axes, as a stack of matrices does.
+    """
+    mask = cotangent.mask and narrow(cotangent.mask)
+    if mask is None:
+        return None
+    shape = (1,) * (cotangent.value.ndim - mask.ndim) + mask.shape
+    stack = len(shape) - core
+    shape = (*shape[:stack], *[1] * (2 - core), *shape[stack:])
+    return anywhere(reshape(mask, shape), [len(shape) + axis for axis in axes])
+
+
+def _only(mask: Node | None, x: Node) -> Node:
+    return settle(Cotangent(x, mask))
 
 
 class Solve(Host):
@@ -60,9 +90,13 @@ class Solve(Host):
         (da, db), x = tangents, result.node([node], 0)
         return [solve(node.inputs[0], _total(db, da and -_product(da, x)))]
 
-    def pull_all(self, node: Node, cotangents: Maybe) -> Maybe:
-        by_b = solve(_t(node.inputs[0]), _total(*cotangents))
-        return -_product(by_b, _t(result.node([node], 0))), by_b
+    def pull_masked(self, node: Node, cotangents: Masked, needed: Sequence[bool]) -> Masked:
+        (cotangent,), x = cotangents, result.node([node], 0)
+        assert cotangent is not None
+        columns, matrices = _selected(cotangent, 2, [-2]), _selected(cotangent, 2, [-2, -1])
+        by_b = solve(_t(node.inputs[0]), settle(cotangent))
+        by_a = -_product(by_b, _t(_only(columns, x)))
+        return Cotangent(by_a, matrices), Cotangent(by_b, columns)
 
 
 class OfMatrix(Host):
@@ -81,9 +115,13 @@ class OfMatrix(Host):
         out = result.node([node], last)
         return [*[None] * last, self.forward(node.inputs[0], out, _total(*tangents))]
 
-    def pull_all(self, node: Node, cotangents: Maybe) -> Maybe:
+    def pull_masked(self, node: Node, cotangents: Masked, needed: Sequence[bool]) -> Masked:
+        (a,), cotangent = node.inputs, cotangents[-1]
+        if cotangent is None:
+            return [None]
         out = result.node([node], len(cotangents) - 1)
-        return [cotangents[-1] and self.backward(node.inputs[0], out, cotangents[-1])]
+        matrices = _selected(cotangent, out.ndim + 2 - a.ndim, [-2, -1])
+        return [Cotangent(self.backward(a, out, settle(cotangent)), matrices)]
 
 
 class Inverse(OfMatrix):
@@ -102,15 +140,15 @@ class Determinant(OfMatrix):
     def specs(self, node: Node) -> Sequence[Spec]:
         return [Spec(node.inputs[0].shape[:-2], node.inputs[0].dtype)]
 
-    def gradient(self, a: Node) -> Node:
+    def gradient(self, a: Node, out: Node) -> Node:
         """Return the derivative by each element."""
         return cofactors(a)
 
     def forward(self, a: Node, out: Node, tangent: Node) -> Node:
-        return _inner(self.gradient(a), tangent)
+        return _inner(self.gradient(a, out), tangent)
 
     def backward(self, a: Node, out: Node, cotangent: Node) -> Node:
-        return _scaled(cotangent, self.gradient(a))
+        return _scaled(cotangent, self.gradient(a, out))
 
 
 class LogDeterminant(Determinant):
@@ -119,29 +157,52 @@ class LogDeterminant(Determinant):
     def specs(self, node: Node) -> Sequence[Spec]:
         return [*super().specs(node)] * 2
 
-    def gradient(self, a: Node) -> Node:
-        return _t(inv(a))
+    def gradient(self, a: Node, out: Node) -> Node:
+        # A singular matrix gives NaN and not an error, since its result may not be selected.
+        singular = reshape(equal(out, -np.inf), (*out.shape, 1, 1))
+        return _t(inv(where(singular, constant(np.nan, a.dtype), 1) * a))
 
 
 class Cofactors(OfMatrix):
-    """The matrix of cofactors. Its own derivative needs the matrix to have an inverse."""
+    """The matrix of cofactors. Its derivative is the Hessian of det, so is its own transpose."""
 
     def forward(self, a: Node, out: Node, tangent: Node) -> Node:
-        b = _t(inv(a))
-        return _scaled(_inner(b, tangent), out) - _product(out, _t(tangent), b)
+        n = a.shape[-1]
+        if isinstance(n, int) and n <= MOST_ROWS_REPLACED:
+            return self._by_rows(a, tangent)
+        return cast(self._by_inverse(cast(a, np.float64), cast(tangent, np.float64)), a.dtype)
 
-    def backward(self, a: Node, out: Node, cotangent: Node) -> Node:
-        b = _t(inv(a))
-        return _scaled(_inner(cotangent, out), b) - _product(b, _t(cotangent), out)
+    backward = forward
+
+    @staticmethod
+    def _by_rows(a: Node, tangent: Node) -> Node:
+        """A row's cofactors are linear in each other row, so put the tangent in each in turn."""
+        *stack, n, _ = a.shape
+        replaced = reshape(_diagonal(a), (n, n, 1))
+        tangent, a = (reshape(x, (*stack, 1, n, n)) for x in (tangent, a))
+        return reduce_sum(where(replaced, 0, cofactors(where(replaced, tangent, a))), [len(stack)])
+
+    @staticmethod
+    def _by_inverse(a: Node, tangent: Node) -> Node:
+        """Where this formula would cancel to noise, it inverts zeros so as to raise."""
+        inverse = inv(a)
+        is_singular = _inner(a, a) * _inner(inverse, inverse) > WORST_CONDITION**2
+        b, out = _t(inv(where(reshape(is_singular, (*a.shape[:-2], 1, 1)), 0, a))), cofactors(a)
+        return _scaled(_inner(b, tangent), out) - _product(out, _t(tangent), b)
 
 
 def _cofactors(a: NDArray[Any]) -> NDArray[Any]:
-    determinant = np.linalg.det(a)[..., None, None]
-    if not (determinant == 0).any():
-        return determinant * np.linalg.inv(a).mT
-    u, s, vt = np.linalg.svd(a)
+    determinant = np.linalg.det(a)
+    is_regular = abs(determinant) >= np.finfo(a.dtype).tiny
+    if is_regular.all():
+        return determinant[..., None, None] * np.linalg.inv(a).mT
+    is_singular = ~is_regular & np.isfinite(a).all((-2, -1))
+    out = np.full_like(a, np.nan)
+    out[is_regular] = determinant[is_regular][..., None, None] * np.linalg.inv(a[is_regular]).mT
+    u, s, vt = np.linalg.svd(a[is_singular])
     others = np.where(np.eye(a.shape[-1], dtype=bool), 1, s[..., None]).prod(-2, keepdims=True)
-    return np.sign(np.linalg.det(u @ vt))[..., None, None] * (u * others) @ vt
+    out[is_singular] = np.sign(np.linalg.det(u @ vt))[..., None, None] * (u * others) @ vt
+    return out
 
 
 class Cholesky(OfMatrix):
@@ -168,26 +229,34 @@ class Eigh(Host):
         return Spec(a.shape[:-1], a.dtype), a.spec
 
     @staticmethod
-    def _over_gaps(x: Node, values: Node) -> Node:
-        """Divide by the gaps between eigenvalues, and clear the diagonal."""
-        diagonal = equal(_below_diagonal(x), 0)
-        return where(diagonal, 0, x / where(diagonal, 1, _as_row(values) - _t(_as_row(values))))
+    def _turned(values: Node, vectors: Node, forces: Node, used: Node | None) -> Node:
+        """Return how each vector turns under its column of forces. One that is not used stays."""
+        turns = ~_diagonal(vectors) & used if used else ~_diagonal(vectors)
+        gaps = where(turns, _as_row(values) - _t(_as_row(values)), 1)
+        return _product(vectors, where(turns, _product(_t(vectors), forces) / gaps, 0))
 
     def push_all(self, node: Node, tangents: Maybe) -> Maybe:
         values, vectors = result.node([node], 0), result.node([node], 1)
         moved = _product(_total(*tangents), vectors)
-        turned = self._over_gaps(_product(_t(vectors), moved), values)
-        return reduce_sum(vectors * moved, [vectors.ndim - 2]), _product(vectors, turned)
+        return reduce_sum(vectors * moved, [vectors.ndim - 2]), self._turned(
+            values, vectors, moved, None
+        )
 
-    def pull_all(self, node: Node, cotangents: Maybe) -> Maybe:
+    def pull_masked(self, node: Node, cotangents: Masked, needed: Sequence[bool]) -> Masked:
         values, vectors = result.node([node], 0), result.node([node], 1)
         by_values, by_vectors = cotangents
-        left = _total(
-            by_values and vectors * _as_row(by_values),
-            by_vectors
-            and _product(vectors, self._over_gaps(_product(_t(vectors), by_vectors), values)),
-        )
-        return [_product(left, _t(vectors))]
+        terms, masks = [], []
+        if by_values:
+            masks.append(_selected(by_values, 1, []))
+            terms.append(_only(masks[-1], vectors) * _as_row(settle(by_values)))
+        if by_vectors:
+            masks.append(_selected(by_vectors, 2, [-2]))
+            terms.append(self._turned(values, vectors, settle(by_vectors), masks[-1]))
+        # Vectors that are not used are left out, since at a tie they have no derivative to give
+        # the next order.
+        used = functools.reduce(either, masks)
+        gradient = _product(_total(*terms), _t(_only(used, vectors)))
+        return [Cotangent(gradient, used and anywhere(used, [used.ndim - 1]))]
 
 
 solve = Solve("solve", np.linalg.solve)

@@ -9,6 +9,7 @@ from ccvnn import primitives as p
 from ccvnn.compiler import simplify
 from ccvnn.graph import Graph, Node, current_source, next_serial, postorder
 from ccvnn.primitives import Cotangent
+from ccvnn.primitives.masks import either, placed
 from ccvnn.primitives.spans import disjoint_layers, is_concrete
 
 Maybe = Sequence[Node | None]  # None stands for zero
@@ -141,24 +142,15 @@ def _from_crops(x: Node, crops: list[tuple[Node, Cotangent]]) -> Iterator[Cotang
     many = len(crops) > 2 and is_concrete(x.shape)
     windows = [crop.params[0] for crop, _ in crops]
     for layer in disjoint_layers(x.shape, windows) if many else [[i] for i in range(len(crops))]:
-        places, values, masks = [], [], []
-        for i in layer:
-            crop, cotangent = crops[i]
-            places.append(windows[i])
-            values.append(p.settle(cotangent))
-            masks.append(p.broadcast(cotangent.mask or p.constant(True), crop.shape))
-        value, mask = (
-            p.assemble.overlay(p.full(x.shape, 0, pieces[0]), places, pieces)
-            for pieces in (values, masks)
-        )
-        yield Cotangent(value, mask, zeroed=True)
+        places, cotangents = [windows[i] for i in layer], [crops[i][1] for i in layer]
+        value = p.assemble.overlay(p.full(x.shape, 0, x), places, list(map(p.settle, cotangents)))
+        yield Cotangent(value, placed(x.shape, places, [g.mask for g in cotangents]), zeroed=True)
 
 
 def _add(a: Cotangent, b: Cotangent) -> Cotangent:
     if p.is_stack(a.value):
-        either = a.mask and b.mask and p.map_stacks(p.logical_or, a.mask, b.mask)
-        return Cotangent(p.map_stacks(p.plus, a.value, b.value), either, zeroed=True)
+        mask = a.mask and b.mask and p.map_stacks(p.logical_or, a.mask, b.mask)
+        return Cotangent(p.map_stacks(p.plus, a.value, b.value), mask, zeroed=True)
     if a.mask is b.mask:
         return Cotangent(a.value + b.value, a.mask, a.zeroed and b.zeroed)
-    mask = None if a.mask is None or b.mask is None else a.mask | b.mask
-    return Cotangent(p.settle(a) + p.settle(b), mask, zeroed=True)
+    return Cotangent(p.settle(a) + p.settle(b), either(a.mask, b.mask), zeroed=True)
