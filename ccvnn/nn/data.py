@@ -94,6 +94,12 @@ class Batch(NamedTuple):
         """Where the targets are among the arrays."""
         return range(len(self.inputs), len(self.inputs) + len(self.targets))
 
+    def counted_rows(self) -> Array:
+        """Return the numbers of the rows that have any weight."""
+        if self.weights is None:
+            return np.arange(len(self.inputs[0]))
+        return np.flatnonzero(self.weights.any(axis=tuple(range(1, self.weights.ndim))))
+
 
 def batch_of(
     counts: tuple[int, int],

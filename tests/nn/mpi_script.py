@@ -48,7 +48,9 @@ def compare(ours, whole, options=dict):
 
 def whole_data():
     data = {"x": X, "y": Y, "sample_weight": WEIGHTS, "validation_data": (X[:1], -Y[:1])}
-    data |= {"batch_size": 10, "epochs": 40, "metrics": "mae"}  # the last batch has one row
+    metrics = {"mae": "mae", "worst": lambda out, y, weights: np.max(abs(out - y))}
+    data |= {"batch_size": 7, "epochs": 40, "metrics": metrics}  # the last batch has two rows
+    data["validation_data"] += (np.ones(1),)
     model, history = compare(data, data, lambda: {"callbacks": [nn.EarlyStopping(patience=3)]})
     assert history.epochs < 40
     assert_alike(model.evaluate(X, Y, comm=comm), model.evaluate(X, Y))
@@ -76,6 +78,8 @@ def streams():
     compare({"x": batches}, {"x": batches}, {"epochs": 2}.copy)
     own = [[(X[:15], Y[:15]), batches[1]], [(X[15:20], Y[15:20])], []][rank]
     compare({"x": own, "sharded": True}, {"x": batches}, {"epochs": 2}.copy)
+    batches = [(X[:40], Y[:40]), (X[40:], Y[40:])]
+    compare({"x": batches}, {"x": batches}, {"epochs": 2}.copy)
 
 
 def trainer():

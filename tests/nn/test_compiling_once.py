@@ -38,7 +38,7 @@ def trained(model, y=Y, **options):
     [
         lambda: {"shuffle": False, "metrics": ["mae"]},
         lambda: {"y": LABELS, "loss": "cross_entropy", "metrics": ["accuracy"]},
-        lambda: {"sample_weight": np.arange(37) % 3, "optimizer": optim.SGD(0.01, accumulate=3)},
+        lambda: {"sample_weight": np.arange(37) % 4, "optimizer": optim.SGD(0.01, accumulate=3)},
         lambda: {"sample_weight": np.abs(Y)},
     ],
 )

@@ -12,8 +12,9 @@ from ccvnn.nn.data import Array, Batch
 
 GATHERED_BYTES = 1 << 19  # shuffled rows are fetched this much at a time, and stay in cache
 LONGEST_RUN = 256  # batches; more would spread the cost of a fetch no thinner
+FEW_ROWS = 16  # more than these give batch norm fair statistics
 
-Permute = Callable[[int], Array]  # gives an order for so many rows
+Permute = Callable[[int, Array], Array]  # given how many rows there are, orders those that count
 Item = tuple[range, tuple[Array, ...]]  # a batch's layout and arrays
 Run = tuple[range, list[tuple[Array, ...]]]  # several, if they are dense, native and all alike
 
@@ -24,8 +25,17 @@ def check_batch_size(batch_size: Any) -> None:
         raise ValueError(f"batch_size must be at least 1, and whole, not {batch_size!r}")
 
 
+def rows_to_join(rows: int, batch_size: int) -> int:
+    """Return how many rows the last two batches have, if the last is too small to stand alone."""
+    left = rows % batch_size
+    is_tiny = rows > batch_size and 0 < left <= min(batch_size // 2, FEW_ROWS)
+    return batch_size + left if is_tiny else 0
+
+
 class Source:
-    """Where batches come from."""
+    """Where batches come from. Rows of weight 0 are in none of them."""
+
+    joins = False  # whether `runs` adds a tiny last batch to the one before
 
     def example(self) -> list[Array]:
         """Return inputs like those of the first batch."""
@@ -48,8 +58,9 @@ class Arrays(Source):
 
     def __init__(self, whole: Batch, batch_size: int) -> None:
         self._layout, self._arrays, self._count = whole.layout, whole.arrays, len(whole.inputs[0])
-        self._size = min(batch_size, self._count)
-        self.missing_rows = -self._count % self._size  # from the last batch
+        self._counted = whole.counted_rows()
+        self._size = min(batch_size, len(self._counted))
+        self.missing_rows = -len(self._counted) % self._size  # from the last batch
         self.pads = False  # whether `runs` fills it up; see `Scorer`
 
     def example(self) -> list[Array]:
@@ -75,15 +86,22 @@ class Arrays(Source):
         return buffers, [(*(x[i : i + self._size] for x in buffers), *count) for i in cuts]
 
     def runs(self, permute: Permute | None = None) -> Iterator[Run]:
-        if not (permute or self.pads):
+        if not (permute or self.pads or self.joins or len(self._counted) < self._count):
             yield from super().runs()
             return
-        order, (buffers, batches) = (permute or np.arange)(self._count), self._room
-        for start in range(0, self._count, len(buffers[0])):
+        order = permute(self._count, self._counted) if permute else self._counted
+        joined = rows_to_join(len(order), self._size) if self.joins else 0
+        yield from self._fetched(order[: len(order) - joined])
+        if joined:
+            yield self._layout, [tuple(array[order[-joined:]] for array in self._arrays)]
+
+    def _fetched(self, order: Array) -> Iterator[Run]:
+        buffers, batches = self._room
+        for start in range(0, len(order), len(buffers[0])):
             rows = order[start : start + len(buffers[0])]
             whole, left = divmod(len(rows), self._size)
             if left and self.pads:
-                rows = np.append(rows, rows[-1:].repeat(self.missing_rows))
+                rows = np.append(rows, rows[-1:].repeat(self._size - left))
             for array, buffer in zip(self._arrays, buffers, strict=True):
                 _fetch(array, rows, buffer[: len(rows)])
             run = batches[:whole]
@@ -127,10 +145,34 @@ class Stream(Source):
         begun, self._begun = self._begun, None
         return begun or self._read()
 
+    def runs(self, permute: Permute | None = None) -> Iterator[Run]:
+        items = self._joined() if self.joins else self.batches()
+        return ((layout, [arrays]) for layout, arrays in items)
+
+    def _joined(self) -> Iterator[Item]:
+        """Join the last two batches if the last is a tiny remainder, after others all alike."""
+        items, held, full = self.batches(), [], None
+        for layout, arrays in items:
+            rows, form = self._extent(arrays)
+            full = full or (rows, form)
+            held.append((layout, tuple(map(np.array, arrays))))  # the user may fill theirs again
+            is_remainder = rows < full[0] and rows_to_join(full[0] + rows, full[0])
+            if len(held) > 2 or form != full[1] or not (rows == full[0] or is_remainder):
+                yield from itertools.chain(held, items)
+                return
+            if not is_remainder and len(held) == 2:
+                yield held.pop(0)
+        parts = zip(*(arrays for _, arrays in held), strict=True)
+        yield held[0][0], tuple(map(np.concatenate, parts))
+
+    def _extent(self, arrays: tuple[Array, ...]) -> tuple[int, Any]:
+        """Return a batch's number of rows, and the rest of its shapes."""
+        return len(arrays[0]), [array.shape[1:] for array in arrays]
+
     def _read(self) -> Iterator[Item]:
         items = self._items()
         if (first := next(items, None)) is None:
-            raise ValueError("the iterable gave no batches")
+            raise ValueError("the iterable gave no batches, or their weights are all zero")
         yield first
         yield from items
 
@@ -139,4 +181,7 @@ class Stream(Source):
             if not isinstance(item, tuple | list) or len(item) not in (2, 3):
                 raise TypeError(f"a batch is (x, y) or (x, y, weights), not {item!r:.60}")
             batch = self._checked(*item)
-            yield batch.layout, batch.arrays
+            if len(rows := batch.counted_rows()) == len(batch.inputs[0]):
+                yield batch.layout, batch.arrays
+            elif len(rows):
+                yield batch.layout, tuple(array[rows] for array in batch.arrays)

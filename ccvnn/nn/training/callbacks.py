@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal
@@ -12,6 +13,7 @@ import numpy as np
 from ccvnn.nn import checkpoints
 from ccvnn.nn.checkpoints import Arrays
 from ccvnn.nn.training.history import History
+from ccvnn.nn.training.scoring import Measures, built_in_name
 from ccvnn.nn.training.trainer import Trainer
 from ccvnn.optim import Optimizer
 from ccvnn.trace.checks import require
@@ -21,6 +23,11 @@ if TYPE_CHECKING:
 
 Mode = Literal["min", "max"] | None
 
+# The words in a measure's name that say which way is better, and those that turn it round.
+_FALLS = frozenset({"loss", "error", "err", "mse", "rmse", "sse", "mae", "mape", "nll", "entropy"})
+_RISES = frozenset({"accuracy", "acc", "r2", "auc", "f1", "precision", "recall", "iou", "psnr"})
+_NEGATES = frozenset({"neg", "negative", "negated", "minus", "not", "inv", "inverse"})
+
 
 @dataclass(eq=False)
 class Progress:
@@ -28,6 +35,7 @@ class Progress:
 
     trainer: Trainer
     rng: np.random.Generator
+    measures: Measures
     history: History = field(default_factory=History)
     kept: Arrays = field(default_factory=dict)  # what callbacks want saved for a resumed run
     stop: bool = False
@@ -75,6 +83,19 @@ class Callback:
         """Called after the last epoch, unless there was an error."""
 
 
+def _mode_of(name: str, measures: Measures) -> Mode:
+    """Return which way is better for a name in the history, if that is plain."""
+    for key, metric in measures[1].items():
+        ours = built_in_name(metric)
+        if ours and re.fullmatch(rf"(val_)?{re.escape(key)}(_\d+)?", name):
+            return "max" if ours.endswith("accuracy") else "min"
+    words = set(re.split(r"[\W_]+", name.lower()))
+    falls, rises = bool(words & _FALLS), bool(words & _RISES)
+    if falls == rises or words & _NEGATES:
+        return None
+    return "min" if falls else "max"
+
+
 class Monitor(Callback):
     """A callback that follows one measure. It goes by the history alone, so it resumes rightly."""
 
@@ -83,12 +104,22 @@ class Monitor(Callback):
         self.monitor, self.mode, self.min_delta = monitor, mode, abs(min_delta)
         self._seen: tuple[Sequence[float], int, float, int] = (), 0, math.inf, 0
 
-    def _epochs_since_best(self, history: History) -> int:
+    def _followed(self, progress: Progress) -> tuple[str, int]:
+        """Return the measure's name, and the sign that makes a lower value a better one."""
+        history = progress.history
         name = self.monitor or ("val_loss" if "val_loss" in history else "loss")
         if name not in history:
             raise ValueError(f"cannot monitor {name!r}: the history has {', '.join(history)}")
-        sign = -1 if self.mode == "max" or (self.mode is None and "accuracy" in name) else 1
-        values = history[name]
+        if (mode := self.mode or _mode_of(name, progress.measures)) is None:
+            raise ValueError(
+                f"{type(self).__name__} cannot tell whether {name!r} should rise or fall. Pass "
+                "mode='max' or mode='min'"
+            )
+        return name, 1 if mode == "min" else -1
+
+    def _epochs_since_best(self, progress: Progress) -> int:
+        name, sign = self._followed(progress)
+        values = progress.history[name]
         _, start, best, since = self._seen if self._seen[0] is values else ((), 0, math.inf, 0)
         for value in values[start:]:
             better = sign * value < best - self.min_delta
@@ -113,7 +144,8 @@ class EarlyStopping(Monitor):
     min_delta : float
         A smaller change is no improvement.
     mode : {"min", "max"}, optional
-        Which way is better; by default "max" for an accuracy, and "min" for anything else.
+        Which way is better. It is needed unless the measure is built in, or its name says so
+        plainly, as "val_r2", "acc" and "max_error" do.
     restore_best : bool
         Whether training ends with the parameters and states of the best epoch.
     """
@@ -135,10 +167,10 @@ class EarlyStopping(Monitor):
 
     def on_train_begin(self, progress: Progress) -> None:
         if progress.epoch:
-            progress.stop |= self._epochs_since_best(progress.history) >= self.patience
+            progress.stop |= self._epochs_since_best(progress) >= self.patience
 
     def on_epoch_end(self, progress: Progress) -> None:
-        since = self._epochs_since_best(progress.history)
+        since = self._epochs_since_best(progress)
         if self.restore_best and not since:
             progress.kept |= {row: array.copy() for row, array in self._rows(progress).items()}
         progress.stop |= since >= self.patience
@@ -169,7 +201,7 @@ class ReduceOnPlateau(Monitor):
         self.factor, self.patience = factor, _positive(patience, "patience")
 
     def on_epoch_end(self, progress: Progress) -> None:
-        since = self._epochs_since_best(progress.history)
+        since = self._epochs_since_best(progress)
         if since and not since % self.patience:
             for optimizer in progress.optimizer.family():
                 optimizer.learning_rate *= self.factor
@@ -202,7 +234,7 @@ class Checkpoint(Monitor):
 
     def on_epoch_end(self, progress: Progress) -> None:
         if self.best_only:
-            due = not self._epochs_since_best(progress.history)
+            due = not self._epochs_since_best(progress)
         else:
             due = progress.stop or not progress.epoch % self.every
         if due:

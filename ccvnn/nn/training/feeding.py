@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import math
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -45,12 +47,21 @@ def pad_if_worthwhile(source: Source | None, model: Layer, measures: Measures) -
     )
 
 
-def _checked_order(given: Any, rows: int) -> data.Array:
-    order = np.asarray(given)
+def learns_from_batches(model: Layer) -> bool:
+    """Say whether training takes statistics from each batch, as batch norm does."""
+    return any(
+        trainable and "training" in layer._wants and any(layer._states)
+        for layer, _, trainable, _ in _topology.applications(model)
+    )
+
+
+def _users_order(shuffle: Callable[[int], Any], rows: int, counted: data.Array) -> data.Array:
+    order = np.asarray(shuffle(rows))
     fits = order.shape == (rows,) and order.dtype.kind in "iu"
     if not fits or (rows and (order.min() < 0 or order.max() >= rows)):
         raise ValueError(f"shuffle must return {rows} whole numbers, from 0 to {rows - 1}")
-    return order.astype(np.intp, copy=False)
+    order = order.astype(np.intp, copy=False)
+    return order if len(counted) == rows else order[np.isin(order, counted)]
 
 
 class Feeder:
@@ -83,7 +94,9 @@ class Feeder:
         whole = self._read(x, y, weights)
         check_batch_size(size := default if batch_size is None else batch_size)
         if whole.weights is not None:
-            whole = whole._replace(weights=whole.weights / self._mean(whole.weights))
+            whole = whole._replace(
+                weights=whole.weights / self._mean(whole.weights[whole.counted_rows()])
+            )
         if self.ranks.size == 1:
             return Arrays(whole, size)
         return SharedArrays(whole, size, self.ranks, self._sharded)
@@ -111,10 +124,14 @@ class Feeder:
     def shuffler(self, shuffle: Any, rng: np.random.Generator) -> Permute | None:
         """Return what orders each epoch's rows. It draws alike from `rng` on every rank."""
         if callable(shuffle):
-            return lambda rows: _checked_order(shuffle(rows), rows)
+            return functools.partial(_users_order, shuffle)
         if not shuffle:
             return None
         if not self._sharded:
-            return rng.permutation
-        rank = self.ranks.rank
-        return lambda rows: np.random.default_rng(int(rng.integers(2**63)) + rank).permutation(rows)
+            return lambda _, rows: rng.permutation(rows)
+
+        def of_shard(_: int, rows: data.Array) -> data.Array:
+            seed = int(rng.integers(2**63)) + self.ranks.rank
+            return np.random.default_rng(seed).permutation(rows)
+
+        return of_shard

@@ -18,10 +18,10 @@ from ccvnn.nn import data, naming, random, running
 from ccvnn.nn.training import scoring
 from ccvnn.nn.training.batches import Arrays, Permute, Run, check_batch_size
 from ccvnn.nn.training.callbacks import Accord, Callback, Checkpoint, Progress, ProgressBar
-from ccvnn.nn.training.feeding import Feeder, counts, pad_if_worthwhile
+from ccvnn.nn.training.feeding import Feeder, counts, learns_from_batches, pad_if_worthwhile
 from ccvnn.nn.training.history import History
 from ccvnn.nn.training.reuse import Reusing
-from ccvnn.nn.training.scoring import Measure, Measures, Metrics, Scorer
+from ccvnn.nn.training.scoring import Measure, Measures, Metrics, Rows, Scorer
 from ccvnn.nn.training.trainer import Trainer
 from ccvnn.optim import Adam, Optimizer
 from ccvnn.trace import located_errors
@@ -68,16 +68,17 @@ def fit(
     epochs : int
         In all, counting any that `resume` has behind it.
     batch_size : int, default 32
-        For arrays. A short last batch is trained on too.
+        For arrays. A short last batch is trained on too; with batch norm, a tiny one is joined to
+        the one before.
     shuffle : bool or callable
         Whether arrays are taken in a new random order in each epoch. A function is given the
         number of rows before each epoch, and returns as many row numbers.
     sample_weight : array, optional
-        How much each row counts, in the loss and the metrics.
+        How much each row counts, in the loss and the metrics. Rows of weight 0 are left out.
     validation_data : tuple or iterable, optional
         ``(x, y)``, ``(x, y, weights)``, or batches. It is scored in test mode after each epoch.
     metrics : list or dict of str or callable
-        More measures to report, given like `loss`.
+        More measures to report, given like `loss`. One that is no mean gets all the rows at once.
     callbacks : list of Callback or callable
     resume : path, optional
         A file that `nn.Checkpoint` wrote. Training goes on as if it had never stopped.
@@ -95,7 +96,7 @@ def fit(
     Returns
     -------
     History
-        Each epoch's mean loss and metrics, over its rows as they were trained on.
+        Each epoch's loss and metrics, over its rows as they were trained on.
     """
     with located_errors(), contextlib.ExitStack() as cleanup:
         if not isinstance(epochs, int | np.integer) or epochs < 0:
@@ -109,7 +110,7 @@ def fit(
         )
         cleanup.enter_context(trainer.optimizer.lent())
         scorer.reset()
-        progress = Progress(trainer, ranks.from_first(lambda: random.generator(rng)))
+        progress = Progress(trainer, ranks.from_first(lambda: random.generator(rng)), measures)
 
         examples = map(data.spec_of, source.example())
         model._specs = tuple(Spec((x.shape[0] or 1, *x.shape[1:]), x.dtype) for x in examples)
@@ -125,6 +126,7 @@ def fit(
             counter.array[...] = random.first_counter(progress.rng)
         trainer._create_state()
         trainer._agree()
+        source.joins = learns_from_batches(model)
         for each in (source, validation):
             pad_if_worthwhile(each, model, measures)
         if ranks.from_first(lambda: resume is not None):
@@ -234,7 +236,9 @@ def _trainer(
 ) -> tuple[Scorer, Trainer]:
     def make() -> tuple[Scorer, Trainer]:
         scorer = Scorer(model, measures, training=True)
-        return scorer, Trainer(model, scorer, optimizer, batch_weight=scoring.rows_of, comm=comm)
+        return scorer, Trainer(
+            model, scorer, optimizer, has_aux=True, batch_weight=scoring.rows_of, comm=comm
+        )
 
     return _kept(model, "training", (measures, optimizer, mpi.ranks_of(comm)), make)
 
@@ -252,25 +256,31 @@ def _score(
     scorer: Scorer, step: Reusing, runs: Iterable[Run], ranks: mpi.Ranks
 ) -> dict[str, float]:
     scorer.reset()
+    kept: list[Rows] = []
     for layout, batches in runs:
         if len(batches) > 1:
-            _call_on_each(step, layout, batches)
+            kept += _call_on_each(step, layout, batches)
         elif len(batches[0][0]):
-            step(layout, *batches[0])
+            if rows := step(layout, *batches[0])[1]:
+                kept.append(rows)
         elif scorer.training:  # the other ranks have rows, and wait for this one
             with scorer.ignoring():
                 step(layout, *batches[0])
-    return scorer.means(ranks)
+    return scorer.means(ranks, kept)
 
 
-def _call_on_each(step: Reusing, layout: range, batches: list[tuple[data.Array, ...]]) -> None:
+def _call_on_each(
+    step: Reusing, layout: range, batches: list[tuple[data.Array, ...]]
+) -> list[Rows]:
     """Look the program up once for a run, since no code of the user's runs between its steps.
 
     A `scan` over the run saves 0.4 us more a step, but takes 12 ms longer to compile (the digits
     benchmark), and a step that failed would undo those before it.
     """
     compiled, arguments = step._look_up((layout, *batches[0]), {})
-    inputs = compiled.inputs(arguments)
+    inputs, kept = compiled.inputs(arguments), []
     for arrays in batches:
         inputs[: len(arrays)] = arrays
-        compiled.run(inputs)
+        if rows := compiled.run(inputs)[1]:
+            kept.append(rows)
+    return kept

@@ -8,7 +8,7 @@ import numpy as np
 
 from ccvnn.mpi import Ranks
 from ccvnn.nn.data import Array, Batch
-from ccvnn.nn.training.batches import Item, Permute, Run, Source, Stream
+from ccvnn.nn.training.batches import Item, Permute, Run, Source, Stream, rows_to_join
 
 SAMPLED_ROWS, SAMPLED_VALUES = 16, 64  # by which ranks compare their data
 
@@ -48,24 +48,32 @@ class SharedArrays(Source):
 
     def __init__(self, whole: Batch, batch_size: int, ranks: Ranks, sharded: bool) -> None:
         self._layout, self._arrays, self._size = whole.layout, whole.arrays, batch_size
-        counts = ranks.gather(len(self._arrays[0]))
-        if not (rows := sum(counts) if sharded else max(counts)):
+        self._ranks, self._sharded, self._counted = ranks, sharded, whole.counted_rows()
+        if not any(ranks.gather(len(self._counted))):
             raise ValueError("no rank has any rows")
-        cuts = np.append(np.arange(0, rows, batch_size), rows)
-        if sharded:
-            cuts = _in_proportion(cuts, counts, ranks.rank)
-            self._spans = cuts[:-1], cuts[1:]
-        else:
+        if not sharded:
             _check_alike(ranks, self._arrays)
-            self._spans = _part(ranks, cuts[:-1], cuts[1:])
+
+    def _spans(self, count: int) -> tuple[Array, Array]:
+        """Return where this rank's part of each batch starts and stops, among `count` rows."""
+        counts = self._ranks.gather(count)
+        rows = sum(counts) if self._sharded else count
+        starts = np.arange(0, rows, self._size)
+        joins = self.joins and rows_to_join(rows, self._size)
+        cuts = np.append(starts[:-1] if joins else starts, rows)
+        if not self._sharded:
+            self._ranks.check_equal("which rows have weight 0", count)
+            return _part(self._ranks, cuts[:-1], cuts[1:])
+        cuts = _in_proportion(cuts, counts, self._ranks.rank)
+        return cuts[:-1], cuts[1:]
 
     def example(self) -> list[Array]:
         return [array[: self._size] for array in self._arrays[: self._layout.start]]
 
     def runs(self, permute: Permute | None = None) -> Iterator[Run]:
         """Go through this rank's rows of each batch, of which there may be none."""
-        order = (permute or np.arange)(len(self._arrays[0]))
-        for start, stop in zip(*self._spans, strict=True):
+        order = permute(len(self._arrays[0]), self._counted) if permute else self._counted
+        for start, stop in zip(*self._spans(len(order)), strict=True):
             yield self._layout, [tuple(array[order[start:stop]] for array in self._arrays)]
 
 
@@ -75,6 +83,10 @@ class SharedStream(Stream):
     def __init__(self, *stream: Any, ranks: Ranks, sharded: bool) -> None:
         super().__init__(*stream)
         self._ranks, self._sharded = ranks, sharded
+
+    def _extent(self, arrays: tuple[Array, ...]) -> tuple[int, Any]:
+        rows, forms = zip(*self._ranks.gather(super()._extent(arrays)), strict=True)
+        return sum(rows), forms
 
     def _items(self) -> Iterator[Item]:
         for item in itertools.chain(super()._items(), itertools.repeat(None)):
