@@ -6,6 +6,7 @@ from collections.abc import Hashable, Sequence
 from ccvnn import primitives as p
 from ccvnn.compiler.algebra import expanded, last_rules
 from ccvnn.compiler.fission import Finish, compute_after, compute_before
+from ccvnn.compiler.sparse_sums import sink_sparse_sums
 from ccvnn.graph import Graph, Node, current_source, next_serial, postorder, rebuild, substitute
 from ccvnn.primitives import OpenLoop
 
@@ -21,12 +22,14 @@ def finalize(graph: Graph) -> Graph:
 
 def _settled(outputs: Sequence[Node], since: int) -> list[Node]:
     outputs = _merged(outputs, since)
+    if since == 0 and not any(map(_is_control, postorder(outputs))):
+        return outputs
+    if (sunk := sink_sparse_sums(outputs, since, is_nested=since > 0)) != outputs:
+        outputs = _merged(sunk, since)
     nodes = postorder(outputs, since)
-    return (
-        last_rules(_pruned(outputs, nodes, since), since)
-        if any(map(_is_control, nodes))
-        else outputs
-    )
+    if not any(map(_is_control, nodes)):
+        return outputs
+    return last_rules(_pruned(outputs, nodes, since), since)
 
 
 def _is_control(node: Node) -> bool:
@@ -68,9 +71,14 @@ def _joined(a: Node, b: Node) -> dict[Node, list[Node]] | None:
         return _within(a, b) or _within(b, a)
     if len(a.params.branches) != len(b.params.branches):
         return None
-    since = next_serial()
-    pairs = zip(a.params.branches, b.params.branches, strict=True)
-    results = p.branch(a.inputs[0], [f(*a.inputs[1:]) + g(*b.inputs[1:]) for f, g in pairs], since)
+    since, branches = next_serial(), []
+    for f, g in zip(a.params.branches, b.params.branches, strict=True):
+        start = next_serial()
+        branches.append(_merged(f(*a.inputs[1:]) + g(*b.inputs[1:]), start))
+    columns = list(zip(*branches, strict=True))
+    distinct = list(dict.fromkeys(columns))
+    merged = p.branch(a.inputs[0], list(zip(*distinct, strict=True)), since)
+    results = list(map(dict(zip(distinct, merged, strict=True)).__getitem__, columns))
     count = len(a.op.specs(a))
     return {a: results[:count], b: results[count:]}
 

@@ -166,6 +166,10 @@ class OpenLoop:
         """What the body computes, in the order of the loop's results."""
         return [*self.new, *self.stepped, *self.summed]
 
+    @outputs.setter
+    def outputs(self, nodes: Sequence[Node]) -> None:
+        self.new, self.stepped, self.summed = _split(nodes, len(self.new), len(self.stepped))
+
     def carry(self, first: Node) -> Node:
         """Add a carried value, and return what it is when a step begins."""
         self.first.append(first)

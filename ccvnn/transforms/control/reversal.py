@@ -4,13 +4,17 @@ Masks travel through the second beside the cotangents, so a loop hides a NaN tha
 just as the unrolled steps would.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 from ccvnn import primitives as p
-from ccvnn.graph import Node, Spec, next_serial, postorder
-from ccvnn.primitives import Cotangent, OpenLoop, Parts
-from ccvnn.primitives.spans import is_concrete
+from ccvnn.compiler import simplify
+from ccvnn.graph import Node, Spec, postorder, substitute
+from ccvnn.primitives import Cotangent, OpenLoop, Parts, estimates
 from ccvnn.transforms.autodiff import Masked, Section, spelled_out
+from ccvnn.transforms.control.keeping import choose_kept
+from ccvnn.transforms.control.undoing import Undo, undo
+
+SMALL_SHARE = 8  # writes are undone if keeping the whole array costs this many times more
 
 # Makes an input's cotangent of the backward loop's results.
 Finish = Callable[[Parts], Cotangent]
@@ -20,7 +24,6 @@ def reverse_loop(node: Node, forward: OpenLoop, body: Section, cotangents: Maske
     """Return the cotangents of a loop's inputs, given the loop opened and its body as a section."""
     of_last, of_stacked, of_sums = node.op.results_of(node, cotangents)
     backward = OpenLoop(forward.length, not forward.reverse, since=forward.since)
-    turn = next_serial()
     of_stepped = [g and _slice(backward, g) for g in of_stacked]
 
     of_new = [_join(None, g, g) for g in of_last]
@@ -48,14 +51,8 @@ def reverse_loop(node: Node, forward: OpenLoop, body: Section, cotangents: Maske
         *[g and _stack(backward, g) for g in of_slices],
         *[g and _sum(backward, g) for g in of_whole],
     ]
-    kept = _residuals(forward, backward.outputs, turn)
-    if forward.is_while:
-        kept = list(dict.fromkeys([forward.old[0], *kept]))
-    count = len(forward.stepped)
-    forward.stepped += kept
-    backward.sequences[:0] = [*forward.sequences, *forward.close().stepped[count:]]
-    backward.slices[:0] = [*forward.slices, *kept]
-    results = backward.close()
+    seeds = [x for g in of_sums if g for x in (g.value, g.mask) if x]
+    results = _close(forward, backward, [*backward.old, *backward.slices, *seeds])
     return [finish and finish(results) for finish in finishers]
 
 
@@ -108,38 +105,67 @@ def _sum(loop: OpenLoop, cotangent: Cotangent) -> Finish:
     return lambda parts: Cotangent(parts.whole[i], parts.carried[j], zeroed=True)
 
 
-def _residuals(forward: OpenLoop, outputs: Sequence[Node], turn: int) -> list[Node]:
-    """Choose what to keep of a forward step, for the sake of the nodes made from `turn` on."""
-    nodes = [x for x in postorder(outputs, forward.since) if x.serial < turn]
-    # What does not change from step to step, or is only a view of a sequence, is at hand anyway.
-    changing, sliced = set(forward.old), set(forward.slices)
-    for node in nodes:
-        if _is_free(node) and sliced.issuperset(node.inputs):
-            sliced.add(node)
-        elif any(x in changing or x in sliced for x in node.inputs):
-            changing.add(node)
+def _close(forward: OpenLoop, backward: OpenLoop, cotangents: list[Node]) -> Parts:
+    """Close both loops, with the first handing the second what that reads of each step."""
+    count = len(forward.outputs)
+    outputs = simplify([*forward.outputs, *backward.outputs], forward.since)
+    forward.outputs, backward.outputs = outputs[:count], outputs[count:]
 
-    wanted = {*outputs, *(x for node in postorder(outputs, turn) for x in node.inputs)}
-    for node in reversed(nodes):
-        if node in wanted and _is_free(node) and not _is_sliver(node):
-            wanted.update(node.inputs)
-    kept, at_hand = [], set()
-    for node in filter(changing.__contains__, nodes):
-        is_cheap = _is_free(node) or (isinstance(node.op, p.Elementwise) and node.op.cost <= 1)
-        if is_cheap and all(x in at_hand or x not in changing for x in node.inputs):
-            at_hand.add(node)
-        elif node in wanted:
-            at_hand.add(node)
-            kept.append(node)
-    return kept
+    prices = {x: estimates.to_keep(x) + estimates.to_copy(x) for x in forward.old}
+    prices |= {x: 1.0 for x in forward.stepped if x.serial > forward.since and x.inputs}
+    prices |= dict.fromkeys(forward.slices, 0.0)
+    undos = _cheap_undos(forward, backward)
+    for i, each in undos.items():
+        prices[forward.old[i]] = prices[forward.new[i]] = _price(each)
+    kept = choose_kept(forward.outputs, backward.outputs, forward.since, cotangents, prices)
+
+    # The way back may carry a value too, from its last state. Then the new state is at hand, and
+    # the old one is had by undoing the step's writes, or else is kept.
+    retraced: dict[int, Undo] = {}
+    for i, (old, new) in enumerate(zip(forward.old, forward.new, strict=True)):
+        if i in undos and (old in kept or new in kept):
+            retraced[i] = undos[i]
+        elif old in kept and new in kept and new.inputs and new not in forward.stepped:
+            retraced[i] = Undo([old], lambda _, log: next(log))
+    at_hand = {x for i in retraced for x in (forward.old[i], forward.new[i])}
+    stacked = [x for x in kept if x not in at_hand] + [x for u in retraced.values() for x in u.log]
+    if forward.length is None:
+        stacked.insert(0, (forward.slices or forward.old)[0])
+
+    stacked = list(dict.fromkeys(stacked))
+    count = len(forward.stepped)
+    sequences = dict(zip(forward.slices, forward.sequences, strict=True))
+    fresh = [x for x in stacked if x not in sequences]
+    forward.stepped += fresh
+    last, stacks, _ = forward.close()
+    sequences |= zip(fresh, stacks[count:], strict=True)
+
+    of_cotangents = backward.sequences, backward.slices
+    backward.sequences, backward.slices = [], []
+    known = {x: backward.slice(sequences[x]) for x in stacked}
+    backward.sequences += of_cotangents[0]
+    backward.slices += of_cotangents[1]
+    earlier = []
+    for i, each in retraced.items():
+        later = backward.carry(last[i])
+        earlier.append(each.restore(later, iter([known[x] for x in each.log])))
+        known = {forward.new[i]: later, forward.old[i]: earlier[-1]} | known
+    backward.outputs = substitute(backward.outputs, known)
+    backward.new += earlier
+    return backward.close()
 
 
-def _is_free(node: Node) -> bool:
-    """Say whether a node is never kept: it costs nothing, or is not an array."""
-    return node.op.form == "view" or node.op is p.alias or node.dtype.kind == "V"
+def _cheap_undos(forward: OpenLoop, backward: OpenLoop) -> dict[int, Undo]:
+    """Return, by their numbers, how to undo a step's few writes to large carried arrays."""
+    read = set(postorder(backward.outputs, forward.since))
+    undos = {}
+    for i, (old, new) in enumerate(zip(forward.old, forward.new, strict=True)):
+        is_large = estimates.elements(old.shape) > SMALL_SHARE
+        each = undo(old, new) if is_large and old in read else None
+        if each and SMALL_SHARE * _price(each) <= estimates.to_keep(old):
+            undos[i] = each
+    return undos
 
 
-def _is_sliver(node: Node) -> bool:
-    """Say whether a node crops so little of an array that it is better kept than the array."""
-    whole = node.inputs[0] if node.op is p.crop else node
-    return is_concrete(whole.shape) and 8 * node.size < whole.size
+def _price(undoing: Undo) -> float:
+    return sum(estimates.to_keep(x) + estimates.to_copy(x) + 2 for x in undoing.log)

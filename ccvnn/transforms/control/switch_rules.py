@@ -3,14 +3,19 @@
 from collections.abc import Sequence
 
 from ccvnn import primitives as p
-from ccvnn.graph import Graph, Node, next_serial
-from ccvnn.primitives import Cotangent
+from ccvnn.compiler import simplify
+from ccvnn.graph import Graph, Node, next_serial, rebuild
+from ccvnn.primitives import Cotangent, estimates
 from ccvnn.transforms.autodiff import Masked, Maybe, Section, dense, spelled_out
+from ccvnn.transforms.control.keeping import choose_kept
 from ccvnn.transforms.control.lanes import guarded, selected, stand_in, who_takes
+from ccvnn.transforms.control.undoing import shared_slots
+
+SMALL_SHARE = 8  # of an operand, which is better kept than the operand
 
 
 class Switch(p.Switch):
-    """A derivative runs the chosen branch again, so no other branch has a part in it."""
+    """Only the chosen branch has a part in a derivative."""
 
     def push_all(self, node: Node, tangents: Maybe) -> Maybe:
         since, (index, *operands) = next_serial(), node.inputs
@@ -25,14 +30,14 @@ class Switch(p.Switch):
         return list(map(dict(zip(likes, results, strict=True)).get, range(len(rows[0]))))
 
     def pull_masked(self, node: Node, cotangents: Masked, needed: Sequence[bool]) -> Masked:
-        since, (index, *operands) = next_serial(), node.inputs
-        rows = [
-            Section.over(f, operands, needed[1:]).pull_masked(cotangents)
-            for f in node.params.branches
-        ]
+        since, operands = next_serial(), node.inputs[1:]
+        sections = [Section.over(f, operands, needed[1:]) for f in node.params.branches]
+        rows = [section.pull_masked(cotangents) for section in sections]
         reached = [i for i in range(len(operands)) if any(row[i] for row in rows)]
         spelled = [[x for i in reached for x in spelled_out(row[i], operands[i])] for row in rows]
-        results = iter(p.branch(index, _of_equal_shapes(spelled), since))
+        seeds = [x for g in cotangents if g for x in (g.value, g.mask) if x]
+        forward = [section.outputs for section in sections]
+        results = iter(_after(node, forward, _of_equal_shapes(spelled), since, seeds))
         pulled: list[Cotangent | None] = [None] * len(operands)
         for i, value, mask in zip(reached, results, results, strict=True):
             is_whole = all((g := row[i]) and g.mask is None for row in rows)
@@ -54,6 +59,31 @@ class Switch(p.Switch):
 
 
 switch = Switch("switch")
+
+
+def _after(
+    node: Node, forward: list[list[Node]], backward: list[list[Node]], since: int, seeds: list[Node]
+) -> list[Node]:
+    """Return the results of a switch between the `backward` branches, which read the `forward`.
+
+    What they keep of those comes from another switch, which the compiler merges with the node.
+    """
+    index, *operands = node.inputs
+    # An operand is at hand, unless a loop around this has to keep it. A small part is then better.
+    prices = {x: estimates.to_keep(x) / SMALL_SHARE for x in operands}
+    branches, kept = [], []
+    for first, second in zip(forward, backward, strict=True):
+        both = simplify([*first, *second], since)
+        branches.append(both[len(first) :])
+        chosen = choose_kept(both[: len(first)], branches[-1], since, seeds, prices)
+        kept.append([x for x in chosen if x not in prices])
+    slots, places = shared_slots(index, kept, since)
+    start = next_serial()
+    rebuilt = [
+        rebuild(outputs, Node.on, {x: slots[i] for x, i in zip(values, own, strict=True)}, since)
+        for outputs, values, own in zip(branches, kept, places, strict=True)
+    ]
+    return p.branch(index, rebuilt, start)
 
 
 def _of_equal_shapes(branches: list[list[Node]]) -> list[list[Node]]:
