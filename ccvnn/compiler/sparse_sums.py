@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 
 from ccvnn import primitives as p
 from ccvnn.graph import Node, next_serial, postorder, rebuild, updated
+from ccvnn.primitives.estimates import elements
 
 SMALLEST = 64  # elements in an array that is worth it
 SMALL_SHARE = 8  # a part of an array is small if this many would fit
@@ -48,7 +49,7 @@ def sink_sparse_sums(outputs: Sequence[Node], since: int, *, is_nested: bool) ->
 
     def rule(node: Node, inputs: tuple[Node, ...]) -> Node:
         node = updated(node, inputs)
-        if node.size < SMALLEST:
+        if elements(node.shape) < SMALLEST:
             return node
         if node.op in SUMS and is_nested and inputs[0].spec == inputs[1].spec:
             for total, term in (inputs, inputs[::-1]):
@@ -80,13 +81,13 @@ def _is_zero(node: Node) -> bool:
 
 
 def _is_sparse(node: Node, is_sparse: Callable[[Node], bool]) -> bool:
-    if node.size < SMALLEST:
+    if elements(node.shape) < SMALLEST:
         return False
     if node.op is p.scatter_add:
-        return node.inputs[0].size * SMALL_SHARE <= node.size
+        return elements(node.inputs[0].shape) * SMALL_SHARE <= elements(node.shape)
     if node.op is p.assemble:
         ground, *pieces = node.inputs
-        is_small = sum(x.size for x in pieces) * SMALL_SHARE <= node.size
+        is_small = sum(elements(x.shape) for x in pieces) * SMALL_SHARE <= elements(node.shape)
         return node.op.updates(node) and _is_zero(ground) and is_small
     if node.op is p.reshape or node.op in SUMS:
         return all(x.size == node.size and is_sparse(x) for x in node.inputs)
