@@ -6,6 +6,7 @@ from collections.abc import Hashable, Sequence
 from ccvnn import primitives as p
 from ccvnn.compiler.algebra import expanded, last_rules
 from ccvnn.compiler.fission import Finish, compute_after, compute_before
+from ccvnn.compiler.masks import drop_known_masks
 from ccvnn.compiler.sparse_sums import sink_sparse_sums
 from ccvnn.graph import Graph, Node, current_source, next_serial, postorder, rebuild, substitute
 from ccvnn.primitives import OpenLoop
@@ -24,6 +25,8 @@ def _settled(outputs: Sequence[Node], since: int) -> list[Node]:
     outputs = _merged(outputs, since)
     if since == 0 and not any(map(_is_control, postorder(outputs))):
         return outputs
+    if (folded := drop_known_masks(outputs, since)) != outputs:
+        outputs = last_rules(folded, since)
     if (sunk := sink_sparse_sums(outputs, since, is_nested=since > 0)) != outputs:
         outputs = _merged(sunk, since)
     nodes = postorder(outputs, since)

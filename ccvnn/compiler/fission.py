@@ -1,7 +1,8 @@
 """Taking out of a loop the small work that no later step waits for.
 
-Inside the loop such work costs an instruction in every step, however few its elements. Outside,
-before or after, it runs on all the steps at once, by whole vectors and on several threads.
+Outside, before or after, such work runs on all the steps at once, by whole vectors and on several
+threads. That always pays if each op is an instruction to interpret. A long loop runs as machine
+code, where it pays only if the work costs more than passing its values through memory.
 """
 
 from collections.abc import Callable, Collection
@@ -10,7 +11,7 @@ from ccvnn import primitives as p
 from ccvnn.compiler.layout import base_of
 from ccvnn.compiler.tasks import nbytes
 from ccvnn.graph import Node, postorder, substitute
-from ccvnn.primitives import OpenLoop, Parts
+from ccvnn.primitives import OpenLoop, Parts, estimates
 
 FEWEST_STEPS = 32
 SMALL_BYTES = 256  # of one step's value
@@ -24,6 +25,18 @@ def _is_small(node: Node, loop: OpenLoop) -> bool:
     if not isinstance(loop.length, int) or loop.length < FEWEST_STEPS or node.dtype.kind == "V":
         return False
     return node.op.form == "view" or nbytes(node) <= min(SMALL_BYTES, MOST_BYTES // loop.length)
+
+
+def _pays(work: Collection[Node], passed: Collection[Node], loop: OpenLoop) -> bool:
+    """Say whether to move some work, for which some more values must be had for all the steps."""
+    if loop.length is not None and loop.length < estimates.LONG_LOOP:
+        return True
+    costs = [estimates.to_compute(x) - x.op.cost * estimates.to_copy(x) for x in _arithmetic(work)]
+    return sum(costs) > sum(map(estimates.to_keep, passed))
+
+
+def _arithmetic(nodes: Collection[Node]) -> list[Node]:
+    return [x for x in nodes if x.inputs and x.op.form != "view"]
 
 
 def _is_cheap(node: Node) -> bool:
@@ -52,6 +65,7 @@ def compute_before(loop: OpenLoop, outputs: list[Node]) -> list[Node]:
             early -= {x for x in node.inputs if _is_cheap(x) and x.shape == node.shape}
     read = [*outputs, *(x for node in nodes if node not in early for x in node.inputs)]
     moved = [x for x in dict.fromkeys(base_of(x) for x in read if x in early) if x.inputs]
+    moved = [x for x in moved if _pays(early.intersection(postorder([x], loop.since)), [x], loop)]
     if not moved:
         return outputs
     sequences = p.batch_where_needed(moved, dict(zip(loop.slices, loop.sequences, strict=True)))
@@ -70,10 +84,12 @@ def compute_after(loop: OpenLoop, x: Node, *, is_summed: bool) -> Finish | None:
     late = [y for y in postorder([x], loop.since, recurrent) if y in varying and y.inputs]
     read = dict.fromkeys(y for node in late for y in node.inputs if y in recurrent and y in varying)
     needs = [y for y in read if y not in loop.slices]
-    is_worthwhile = any(node.op.form != "view" for node in late)
-    if not is_worthwhile or not all(_is_small(node, loop) for node in (*late, *needs)):
+    if not _arithmetic(late) or not all(_is_small(node, loop) for node in (*late, *needs)):
         return None
-    loop.stepped += [each for each in needs if each not in loop.stepped]
+    fresh = [each for each in needs if each not in loop.stepped]
+    if not _pays(late, [*fresh, x], loop):
+        return None
+    loop.stepped += fresh
     slices = dict(zip(loop.slices, loop.sequences, strict=True))
 
     def finish(results: Parts) -> Node:

@@ -8,6 +8,7 @@ import functools
 from collections.abc import Callable, Sequence
 
 from ccvnn import primitives as p
+from ccvnn.compiler.overlays import is_zero
 from ccvnn.graph import Node, next_serial, postorder, rebuild, updated
 from ccvnn.primitives.estimates import elements
 
@@ -76,10 +77,6 @@ def _terms(node: Node) -> list[Node]:
     return terms
 
 
-def _is_zero(node: Node) -> bool:
-    return node.op is p.broadcast and p.scalar_value(node.inputs[0]) == 0
-
-
 def _is_sparse(node: Node, is_sparse: Callable[[Node], bool]) -> bool:
     if elements(node.shape) < SMALLEST:
         return False
@@ -88,7 +85,7 @@ def _is_sparse(node: Node, is_sparse: Callable[[Node], bool]) -> bool:
     if node.op is p.assemble:
         ground, *pieces = node.inputs
         is_small = sum(elements(x.shape) for x in pieces) * SMALL_SHARE <= elements(node.shape)
-        return node.op.updates(node) and _is_zero(ground) and is_small
+        return node.op.updates(node) and is_zero(ground) and is_small
     if node.op is p.reshape or node.op in SUMS:
         return all(x.size == node.size and is_sparse(x) for x in node.inputs)
     if node.op is p.result and isinstance(node.inputs[0].op, p.Switch):
@@ -96,7 +93,7 @@ def _is_sparse(node: Node, is_sparse: Callable[[Node], bool]) -> bool:
         return all(is_sparse(f.outputs[node.params[0]]) for f in branches)
     if node.op is p.result and (step := _summand(node)):
         return is_sparse(step)
-    return _is_zero(node)
+    return is_zero(node)
 
 
 def _summand(result: Node) -> Node | None:
@@ -109,7 +106,7 @@ def _summand(result: Node) -> Node | None:
     if i >= carried:
         return output if i >= carried + node.params.stacked else None
     others = [x for x in output.inputs if x is not body.inputs[i]]
-    is_total = output.op in SUMS and len(others) == 1 and _is_zero(node.inputs[i])
+    is_total = output.op in SUMS and len(others) == 1 and is_zero(node.inputs[i])
     return others[0] if is_total else None
 
 

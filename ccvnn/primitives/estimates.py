@@ -16,6 +16,7 @@ MOST_SCALARS = 8  # of an array's elements count singly, and the rest by vectors
 SCALAR_FACTOR = 3  # by which a division or an exp of one number exceeds `Primitive.cost`
 BYTES_PER_CYCLE = 2  # that are written to memory and read back
 LIKELY_LENGTH = 64  # of a free axis, or of a loop that the data ends
+LONG_LOOP = 1000  # steps, from which a loop is taken to run as machine code
 CALL = 50  # of a routine such as `solve`, before any arithmetic
 
 
