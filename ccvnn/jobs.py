@@ -8,6 +8,7 @@ import importlib.util
 import os
 import signal
 import sys
+import time
 from collections.abc import Callable
 from typing import Any
 
@@ -30,6 +31,7 @@ def _flush() -> None:
     with contextlib.suppress(OSError, ValueError):  # the streams may be closed
         sys.stdout.flush()
         sys.stderr.flush()
+    time.sleep(0.5)  # the launcher drops what it has not yet passed on
 
 
 class _AbortingHook:

@@ -13,7 +13,7 @@ pytestmark = [
     pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning"),
     pytest.mark.filterwarnings("ignore::DeprecationWarning:skl2onnx"),
 ]
-skl2onnx = pytest.importorskip("skl2onnx")
+skl2onnx = pytest.importorskip("skl2onnx", exc_type=ImportError)  # it trails scikit-learn
 
 X = np.random.default_rng(0).normal(3, 2, (60, 4)).astype("float32")
 X[:, 3] = np.arange(60) % 3 * 2
