@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from ccvnn.exchange import columns
 from ccvnn.graph import Dim, Graph, Node, Spec, postorder
 from ccvnn.graph.dim import WAY_OUT, is_surely_natural
 from ccvnn.primitives import Multiple
@@ -35,6 +36,7 @@ class Traced(NamedTuple):
     arguments: tuple[Any, ...]  # the structure of the tuple of arguments
     results: tuple[Any, ...]
     weak: list[int]  # the results that are Python numbers
+    columns: columns.Names  # that a data frame must have, for some leaves of the arguments
 
 
 @dataclass(slots=True)
@@ -89,7 +91,7 @@ def trace_on_specs(function: Callable[..., Any], specs: Sequence[Any]) -> Traced
                 raise ValueError(f"the length {n} of an axis may be negative")
         return recording
 
-    with located_errors():
+    with located_errors(), columns.noting() as expected:
         recording, least = _most_general(attempt, leaves)
     if recording.updates:
         raise ValueError(
@@ -108,6 +110,7 @@ def trace_on_specs(function: Callable[..., Any], specs: Sequence[Any]) -> Traced
         flatten(_with_leaves(tuple(specs)))[1],
         recording.structure,
         recording.weak,
+        columns.of_inputs(expected, inputs[:first]),
     )
 
 

@@ -6,14 +6,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from ccvnn.exchange import columns
 from ccvnn.foreign import is_array
 from ccvnn.graph import Spec
 from ccvnn.trace import located_errors
-from ccvnn.trace.checks import require
 from ccvnn.trace.symbol import as_array, checked_dtype
 
 Array = NDArray[Any]
-Columns = dict[tuple[str, int], list[Any]]  # data frames' column names, by role and position
+Columns = dict[tuple[str, int], list[str]]  # data frames' column names, by role and position
 
 
 def to_array(x: Any) -> Array:
@@ -60,21 +60,15 @@ def check_columns(known: Columns, inputs: Iterable[Any], targets: Iterable[Any] 
     """
     for role, arrays in (("input", inputs), ("target", targets)):
         for i, each in enumerate(arrays):
-            if given := list(getattr(each, "columns", ())):
+            if given := columns.names_in(each):
                 first = known.setdefault((role, i), given)
                 if given != first and (role == "input" or set(given) == set(first)):
-                    require(
-                        False,
-                        f"the {role} columns were {first} at first, but are now {given}. Select "
-                        "those, or pass an array to go by position",
-                    )
+                    columns.refuse(role, first, given)
 
 
-def inputs_of(columns: Columns | None, inputs: tuple[Any, ...]) -> tuple[Array, ...]:
-    """Return the arrays for a model that was fitted on these columns."""
-    if columns:
-        check_columns(dict(columns), inputs)
-    return tuple(map(to_array, inputs))
+def input_names(known: Columns | None) -> columns.Names:
+    """Return the columns of the inputs alone."""
+    return {i: names for (role, i), names in (known or {}).items() if role == "input"}
 
 
 class Batch(NamedTuple):
@@ -103,7 +97,7 @@ class Batch(NamedTuple):
 
 def batch_of(
     counts: tuple[int, int],
-    columns: Columns,
+    known: Columns,
     x: Any,
     y: Any,
     weights: Any = None,
@@ -112,7 +106,7 @@ def batch_of(
 ) -> Batch:
     """Check some data, for a model that has these numbers of inputs and outputs."""
     given = several(x, counts[0]), several(y, counts[1])
-    check_columns(columns, *given)
+    check_columns(known, *given)
     inputs, targets = (tuple(map(to_array, each)) for each in given)
     batch = Batch(inputs, targets, None if weights is None else to_array(weights))
     with located_errors():

@@ -11,7 +11,18 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self, TypedDict
 import numpy as np
 
 from ccvnn.graph import Source, Spec
-from ccvnn.nn import _topology, checkpoints, copying, data, inspection, naming, random, running
+from ccvnn.nn import (
+    _topology,
+    checkpoints,
+    copying,
+    data,
+    frames,
+    inspection,
+    naming,
+    random,
+    running,
+)
+from ccvnn.nn.checkpoints import Leeway
 from ccvnn.nn.naming import Match, Rename, Select
 from ccvnn.nn.training import fitting
 from ccvnn.trace import Variable, active_trace, lift, located_errors
@@ -89,12 +100,14 @@ class Layer(_topology.Part):
     _calls: tuple[Layer, ...] = ()
     _specs: tuple[Spec, ...] | None = None
     _columns: data.Columns | None = None
+    _saves: frozenset[str] = frozenset()  # the saved runs that these values wrote or came from
     _hook: Hook | None = None
     _original: Any = None
     _BUILT: ClassVar = frozenset(["_parameters", "_states", "_counter", "_held", "_calls"])
     _COMPILED: ClassVar = frozenset(["_test", "_train", "_applied", "_programs", "_original"])
-    _NOT_COPIED: ClassVar = _BUILT | _COMPILED | {"_specs", "_columns", "_hook"}
-    _NOT_TRACED: ClassVar = _COMPILED | {"_specs", "_columns", "_hook", "_source", "revision"}
+    _USED: ClassVar = frozenset(["_specs", "_columns", "_saves", "_hook"])
+    _NOT_COPIED: ClassVar = _BUILT | _COMPILED | _USED
+    _NOT_TRACED: ClassVar = _COMPILED | _USED | {"_source", "revision"}
 
     def __init__(self, *, name: str | None = None, trainable: bool | None = None) -> None:
         require(name is None or isinstance(name, str), f"a name is a string, not {name!r}")
@@ -128,7 +141,7 @@ class Layer(_topology.Part):
                 if node := [each for each in nodes[:8] if hasattr(type(each), "is_model_node")]:
                     require(training is None, "the mode is chosen when a model runs, not on nodes")
                     return node[0].wire(self, nodes)
-                inputs = inputs if active_trace.get() else data.inputs_of(self._columns, inputs)
+                inputs = inputs if active_trace.get() else frames.inputs_of(self, inputs)
                 break
         if active_trace.get():
             return running.call(self, inputs, training)
@@ -162,6 +175,8 @@ class Layer(_topology.Part):
 
         `parameters` maps ids to values, as ``model.parameters()`` does.
         """
+        if any(hasattr(x, "columns") for x in inputs) and not active_trace.get():
+            inputs = frames.inputs_of(self, inputs)
         return self._applied(training, dict(parameters), *inputs)
 
     def build(self, *examples: Any, rng: Any = None) -> Self:
@@ -221,10 +236,10 @@ class Layer(_topology.Part):
     def save(self, path: Any, name: str | None = None, *, codec: str | None = None) -> None:
         """Write the parameters and states to a ccv checkpoint, all or nothing.
 
-        `path` may also be a SQLite connection or a `Store`. Other rows stay, so a file can hold
-        several models under different names.
+        `path` may also be a SQLite connection or a `Store`. It replaces any model of this name.
+        Other rows stay, so a file can hold several models under different names.
         """
-        checkpoints.write(path, lambda: checkpoints.rows(self, name), codec)
+        checkpoints.save(self, path, name, codec)
 
     def load(
         self,
@@ -232,26 +247,47 @@ class Layer(_topology.Part):
         name: str | None = None,
         *,
         allow_missing: bool = False,
+        allow_different: bool = False,
         rename: Rename = None,
     ) -> list[str]:
         """Read a built model's parameters and states, and return the ids that were left alone.
 
-        Missing and misshapen tensors are listed in one ValueError, and then nothing changes.
-        `rename` is a dict or a function from this model's ids to the file's; None skips a tensor.
+        Whatever does not fit is listed in one ValueError, and then nothing changes.
+
+        Parameters
+        ----------
+        path, name
+            As for `save`.
+        allow_missing : bool
+            Whether each side may have tensors that the other lacks.
+        allow_different : bool
+            Whether the saved model may have more layers, or be wired in another way.
+        rename : dict or callable, optional
+            From this model's ids to the file's; None skips a tensor. The models may then differ.
         """
-        return checkpoints.load(self, path, name, allow_missing, rename)
+        return checkpoints.load(self, path, name, Leeway(allow_missing, allow_different, rename))
 
     def copy_from(
-        self, source: Any, *, allow_missing: bool = False, rename: Rename = None
+        self,
+        source: Any,
+        *,
+        allow_missing: bool = False,
+        allow_different: bool = False,
+        rename: Rename = None,
     ) -> list[str]:
         """As `load`, but from another model or from a dict of arrays by id."""
-        return checkpoints.copy_from(self, source, allow_missing, rename)
+        return checkpoints.copy_from(self, source, Leeway(allow_missing, allow_different, rename))
 
     def share_from(
-        self, source: Layer, *, allow_missing: bool = False, rename: Rename = None
+        self,
+        source: Layer,
+        *,
+        allow_missing: bool = False,
+        allow_different: bool = False,
+        rename: Rename = None,
     ) -> list[str]:
         """As `copy_from`, but use the other model's very tensors, so that both see each change."""
-        return checkpoints.share_from(self, source, allow_missing, rename)
+        return checkpoints.share_from(self, source, Leeway(allow_missing, allow_different, rename))
 
     def copy(self, *, trainable: bool | None = _KEEP) -> Self:
         """Return a model with the same structure, settings and sharing, and no values or hooks.

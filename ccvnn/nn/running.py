@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ccvnn import primitives as p
+from ccvnn.exchange import columns
 from ccvnn.graph import Spec, collector
-from ccvnn.nn import _topology, naming, random
+from ccvnn.nn import _topology, data, naming, random
 from ccvnn.nn.slots import State, Tensor, parameter_dtype, real_dtype
 from ccvnn.trace import Symbol, Trace, Variable, active_trace, argument, begin_operation, lift, wrap
 from ccvnn.trace.aliasing import Memory
@@ -44,7 +45,7 @@ class Run:
 
     def enter(self, container: Any, inputs: Values) -> list[Values] | None:
         """Return a container's first slots."""
-        begin_operation().watch(container)
+        _note(container, inputs)
         return container._enter(inputs)
 
     def leave(self, container: Layer, slots: list[Values]) -> None:
@@ -92,7 +93,7 @@ class Run:
         return layer._states[number]
 
     def _forward(self, layer: Layer, inputs: Values, states: dict[str, Variable]) -> Values:
-        begin_operation().watch(layer)
+        _note(layer, inputs)
         tensors = {name: self.read(v) for name, v in (layer._parameters or {}).items()}
         before = {name: variable.read().node for name, variable in states.items()}
         tensors |= {
@@ -223,6 +224,13 @@ def call(
     finally:
         run.training, run.values = before
     return outputs[0] if len(outputs) == 1 else outputs
+
+
+def _note(layer: Layer, inputs: Values) -> None:
+    """Tell the trace that it depends on a layer, and which columns that layer expects."""
+    begin_operation().watch(layer)
+    if layer._columns:
+        columns.expect(data.input_names(layer._columns), inputs)
 
 
 def _modes(root: Layer, training: bool | None) -> tuple[bool, set[int]]:

@@ -3,9 +3,11 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 from ccvnn import primitives as p
+from ccvnn.exchange import columns
 from ccvnn.exchange.bundles.container import Contents, Manifest
 from ccvnn.exchange.bundles.fields import Sizes, shown
 from ccvnn.exchange.bundles.sources import contents_of
@@ -14,6 +16,7 @@ from ccvnn.graph import Node
 from ccvnn.store import FormatError
 from ccvnn.trace import begin_operation
 from ccvnn.trace.checks import require
+from ccvnn.trace.tree import flatten
 from ccvnn.transforms.compiled import Jitted
 
 
@@ -48,6 +51,7 @@ class EntryPoint:
         for convert in (False, True):
             for variant in self.variants:
                 if found := variant.match(args, convert=convert):
+                    columns.expect(variant.columns, flatten(args)[0])
                     return self._run(variant, *found)
         listed = "".join(f"\n  {variant}" for variant in self.variants)
         raise TypeError(f"{self.__qualname__!r} cannot take {signature(args)}. It takes:{listed}")
@@ -66,6 +70,26 @@ class EntryPoint:
             raise FormatError(f"{where} is damaged, or cannot take {sizes}: {error}") from None
         self._contents.check(used)
         return results
+
+
+class _CheckingColumns(Jitted):
+    """An entry point with a model in it that was fitted on a data frame."""
+
+    def __call__(self, /, *args: Any) -> Any:
+        if any(type(x) is not np.ndarray for x in args):
+            leaves = flatten(args)[0]
+            columns.check(self._columns_for(leaves), leaves)
+        return super().__call__(*args)
+
+    def _columns_for(self, leaves: list[Any]) -> columns.Names:
+        """Return the columns of a variant that has those of the frames, or else of the first."""
+        known = [each.columns for each in self.function.variants if each.columns]  # type: ignore[attr-defined]
+        given = {i: names for i, x in enumerate(leaves) if (names := columns.names_in(x))}
+        return next((each for each in known if each == given), known[0])
+
+
+def _compiled(entry: EntryPoint) -> Jitted:
+    return (_CheckingColumns if any(each.columns for each in entry.variants) else Jitted)(entry)
 
 
 class Bundle(Mapping[str, Jitted]):
@@ -105,7 +129,7 @@ class Bundle(Mapping[str, Jitted]):
         self.id: str = contents.manifest.id
         self.weights: Mapping[str, NDArray[Any]] = contents
         self._entries = {
-            name: Jitted(EntryPoint(name, variants, contents))
+            name: _compiled(EntryPoint(name, variants, contents))
             for name, variants in variants_of(contents.manifest).items()
         }
 

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ccvnn import primitives as p
+from ccvnn.exchange import columns
 from ccvnn.exchange.bundles import fields, trees
 from ccvnn.exchange.bundles.graphs import Decoder
 from ccvnn.exchange.bundles.operations import NEED_SCIPY
@@ -43,6 +44,8 @@ class Variant:
     """
 
     def __init__(self, stored: Any, tensors: Tensors) -> None:
+        stored = dict(stored) if type(stored) is dict else {}
+        self.columns = columns.decode(stored.pop("columns", {}))
         device, least, arguments, self._results, self._graph = fields.members(
             stored, "device", "least", "arguments", "results", "graph"
         )

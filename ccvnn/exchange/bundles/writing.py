@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from ccvnn.exchange import columns
 from ccvnn.exchange.atomic import in_place_of
 from ccvnn.exchange.bundles import graphs, trees
 from ccvnn.exchange.bundles.container import Pool
@@ -76,4 +77,4 @@ def _stored(trace: Traced, pool: Pool) -> dict[str, Any]:
         "arguments": trees.encode(trace.arguments),
         "results": trees.encode(trace.results),
         "graph": graphs.encode(trace.graph, pool, weights),
-    }
+    } | ({"columns": columns.encode(trace.columns)} if trace.columns else {})

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import json
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -10,6 +11,7 @@ import numpy as np
 import onnx
 
 from ccvnn import primitives as p
+from ccvnn.exchange import columns
 from ccvnn.exchange.onnx.blocks import Block
 from ccvnn.exchange.onnx.reading import Context, Reader, opsets_of, parse
 from ccvnn.exchange.onnx.values import DTYPES, DecidesShapeError, is_sizes
@@ -114,8 +116,13 @@ class Model(Jitted):
     _finds_static_arrays = True
 
     def __init__(
-        self, block: Block, inputs: Sequence[Input], variables: dict[str, Variable]
+        self,
+        block: Block,
+        inputs: Sequence[Input],
+        variables: dict[str, Variable],
+        known: columns.Names,
     ) -> None:
+        self._columns = known
         self._block, self._variables = block, variables
         self.inputs, self.outputs = tuple(inputs), block.outputs
         self._deciding: set[int] = set()  # the inputs that were found to decide shapes
@@ -150,6 +157,9 @@ class Model(Jitted):
 
     def _adapting(self, call: Callable[..., Any], inputs: Sequence[Any]) -> Any:
         """Make a call, and again with more inputs static for as long as that is what it needs."""
+        if self._columns:
+            columns.check(self._columns, inputs)
+            columns.expect(self._columns, inputs)
         while True:
             static, marked = len(self._deciding), inputs
             if static and not active_trace.get():
@@ -192,7 +202,7 @@ class Model(Jitted):
             error.args = (f"{error}. Give the model {names} as a constant, or call it outside jit",)
 
     def __reduce__(self) -> Any:
-        return Model, (self._block, self.inputs, self._variables)
+        return Model, (self._block, self.inputs, self._variables, self._columns)
 
     def __repr__(self) -> str:
         return f"<ONNX model: {', '.join(self._block.inputs)} -> {', '.join(self.outputs)}>"
@@ -226,4 +236,6 @@ def load(source: Any) -> Model:
         if value.dtype.kind == "f" and value.ndim and value.size and name not in fixed
     }
     inputs = [declared[name] for name in block.inputs]
-    return Model(block._replace(constants=constants), inputs, variables)
+    metadata = {entry.key: entry.value for entry in model.metadata_props}
+    known = columns.decode(json.loads(metadata.get(columns.ONNX_KEY, "{}")))
+    return Model(block._replace(constants=constants), inputs, variables, known)

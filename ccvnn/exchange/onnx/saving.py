@@ -1,5 +1,6 @@
 """Writing a function or a model to an ONNX file."""
 
+import json
 import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -9,6 +10,7 @@ import onnx
 from onnx import helper, numpy_helper
 
 from ccvnn.compiler.control import finalize
+from ccvnn.exchange import columns
 from ccvnn.exchange.atomic import in_place_of
 from ccvnn.exchange.onnx.translations import Writer
 from ccvnn.exchange.tracing import Traced, trace_on_specs
@@ -90,9 +92,14 @@ def _model(traced: Traced, input_names: Any, output_names: Any) -> onnx.ModelPro
     )
     result.initializer.extend(numpy_helper.from_array(x, name) for name, x in weights.items())
     opsets = [helper.make_opsetid("", OPSET)]
-    return helper.make_model(
+    model = helper.make_model(
         result, ir_version=IR_VERSION, opset_imports=opsets, producer_name="ccvnn"
     )
+    if traced.columns:
+        helper.set_model_props(
+            model, {columns.ONNX_KEY: json.dumps(columns.encode(traced.columns))}
+        )
+    return model
 
 
 def _find_lengths(w: Writer, x: Node, least: dict[str, int]) -> None:

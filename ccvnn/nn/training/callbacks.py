@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import os
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -12,6 +13,7 @@ import numpy as np
 
 from ccvnn.nn import checkpoints
 from ccvnn.nn.checkpoints import Arrays
+from ccvnn.nn.rows import mark_of, notes_of
 from ccvnn.nn.training.history import History
 from ccvnn.nn.training.scoring import Measures, built_in_name
 from ccvnn.nn.training.trainer import Trainer
@@ -39,6 +41,7 @@ class Progress:
     history: History = field(default_factory=History)
     kept: Arrays = field(default_factory=dict)  # what callbacks want saved for a resumed run
     stop: bool = False
+    _marks: dict[str, str] = field(default_factory=dict)  # of the latest save to each path
 
     @property
     def model(self) -> Layer:
@@ -62,7 +65,28 @@ class Progress:
 
     def save(self, path: Any) -> None:
         """Write a checkpoint that `fit` can resume from."""
-        self.trainer._save(path, self.rng, {"history": self.history}, self.kept)
+        notes: dict[str, Any] = {"history": self.history, "losses": self._losses}
+        notes["saves"] = sorted(self.model._saves)
+        mark = self.trainer._save(path, self.rng, notes, self.kept)
+        place = checkpoints.describe(path)
+        self.model._saves = self.model._saves - {self._marks.get(place)} | {mark}
+        self._marks[place] = mark
+
+    def _saved_history(self, path: Any) -> dict[str, list[float]]:
+        """Return the history in a file, if that is of this model under the same loss."""
+        if isinstance(path, str | os.PathLike) and not os.path.exists(path):
+            return {}
+        with checkpoints.opened(path, "a") as store:
+            notes = notes_of(store)
+        history = notes.get("history", {})
+        losses = history.get("loss", [])
+        goes_on_from_ours = self.epoch and losses[: self.epoch] == self.history["loss"]
+        is_ours = mark_of(notes) in self.model._saves or goes_on_from_ours
+        return history if is_ours and notes.get("losses", self._losses) == self._losses else {}
+
+    @property
+    def _losses(self) -> list[str]:
+        return [built_in_name(loss) or "" for loss in self.measures[0]]
 
     def load(self, path: Any) -> None:
         """Go back to a checkpoint."""
@@ -212,6 +236,9 @@ class Checkpoint(Monitor):
 
     It saves after `every` epochs and after the last, or with `best_only` whenever `monitor`
     improves (see `EarlyStopping`). Each save replaces the one before, all or nothing.
+
+    If the file holds an earlier fit of this model under the same loss, or is the one that the model
+    was loaded from, `best_only` keeps it until its score is beaten. Another model's is replaced.
     """
 
     def __init__(
@@ -227,14 +254,19 @@ class Checkpoint(Monitor):
         unused = every != 1 if best_only else monitor or mode
         require(not unused, "a Checkpoint takes either `every`, or best_only and `monitor`")
         self.path, self.every, self.best_only = path, _positive(every, "every"), best_only
+        self._earlier: dict[str, list[float]] = {}  # the history in the file when this fit began
 
     def on_train_begin(self, progress: Progress) -> None:
         if not progress.rank:
             checkpoints.check_writable(self.path)
+            self._earlier = progress._saved_history(self.path) if self.best_only else {}
 
     def on_epoch_end(self, progress: Progress) -> None:
         if self.best_only:
-            due = not self._epochs_since_best(progress)
+            name, sign = self._followed(progress)
+            to_beat = sign * self._earlier[name][-1] if name in self._earlier else math.inf
+            is_worse = sign * progress.history[name][-1] >= to_beat
+            due = not (self._epochs_since_best(progress) or is_worse)
         else:
             due = progress.stop or not progress.epoch % self.every
         if due:

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ccvnn.exchange import columns
 from ccvnn.foreign import is_array
+from ccvnn.graph import Spec
 from ccvnn.mpi import Ranks
-from ccvnn.nn import _topology, data
+from ccvnn.nn import _topology, data, frames
 from ccvnn.nn.training.batches import Arrays, Permute, Source, Stream, check_batch_size
 from ccvnn.nn.training.reuse import is_ours
 from ccvnn.nn.training.scoring import Measures
@@ -70,6 +72,14 @@ class Feeder:
     def __init__(self, model: Layer, ranks: Ranks, sharded: bool) -> None:
         self.ranks, self.columns = ranks, dict(model._columns or {})
         self._counts, self._sharded = counts(model), sharded and ranks.size > 1
+
+    def check_columns(self, model: Layer, specs: Sequence[Spec], *, learning: bool) -> None:
+        """Refuse the frames so far if the model, as it has been built or resumed, wants others."""
+        frames.check_met(model, self.columns, specs, learning=learning)
+        for place, first in (model._columns or {}).items():
+            given = self.columns.setdefault(place, first)
+            if given != first and set(given) == set(first):
+                columns.refuse(place[0], first, given)
 
     def _read(self, x: Any, y: Any, weights: Any = None) -> data.Batch:
         least = 0 if self._sharded else 1

@@ -14,7 +14,7 @@ from numpy import ndarray  # looking it up would be 3% of a small predict
 
 from ccvnn import mpi
 from ccvnn.graph import Spec
-from ccvnn.nn import data, naming, random, running
+from ccvnn.nn import data, frames, naming, random, running
 from ccvnn.nn.training import scoring
 from ccvnn.nn.training.batches import Arrays, Permute, Run, check_batch_size
 from ccvnn.nn.training.callbacks import Accord, Callback, Checkpoint, Progress, ProgressBar
@@ -131,6 +131,7 @@ def fit(
             pad_if_worthwhile(each, model, measures)
         if ranks.from_first(lambda: resume is not None):
             progress.load(resume)
+        feeder.check_columns(model, model._specs, learning=True)
         verbose = sys.stderr is not None and sys.stderr.isatty() if verbose is None else verbose
         if verbose and not ranks.rank:
             hooks.append(bar := ProgressBar(epochs, progress.epoch))
@@ -144,8 +145,8 @@ def fit(
             except FloatingPointError as error:
                 error.add_note(f"  in epoch {progress.epoch + 1}: {_ADVICE}")
                 raise
-            if feeder.columns:
-                model._columns = feeder.columns
+            if feeder.columns and feeder.columns != model._columns:
+                frames.remember(model, feeder.columns)
             if validation is not None:
                 tested = _score(*_tester(model, measures), validation.runs(), ranks)
                 if math.isnan(tested["loss"]):
@@ -181,6 +182,7 @@ def evaluate(
     with located_errors():
         feeder = Feeder(model, mpi.ranks_of(comm), sharded)
         source = feeder.source(x, y, sample_weight, batch_size, 1024, 1)
+        feeder.check_columns(model, list(map(data.spec_of, source.example())), learning=False)
         tester = _tester(model, scoring.resolve(loss, metrics or ()))
         scores = _score(*tester, source.runs(), feeder.ranks)
     return scores["loss"] if metrics is None else scores
@@ -194,7 +196,7 @@ def predict(model: Layer, x: Any, batch_size: int | None = None) -> Any:
     if type(x) is ndarray and batch_size is None:
         return model._test(x)
     with located_errors():
-        inputs = data.inputs_of(model._columns, data.several(x, counts(model)[0]))
+        inputs = frames.inputs_of(model, data.several(x, counts(model)[0]))
         if batch_size is None or not len(inputs[0]):
             return model._test(*inputs)
         check_batch_size(batch_size)

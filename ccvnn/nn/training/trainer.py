@@ -7,14 +7,15 @@ import json
 from collections import ChainMap
 from collections.abc import Callable, Iterable, Sequence
 from fnmatch import fnmatchcase
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from ccvnn import mpi
 from ccvnn import primitives as p
-from ccvnn.nn import _topology, checkpoints, naming, running
-from ccvnn.nn.checkpoints import Arrays
+from ccvnn.nn import _topology, checkpoints, descriptions, naming, running
+from ccvnn.nn.checkpoints import Arrays, Leeway
+from ccvnn.nn.rows import NOTES, PREFIX, mark_of, notes_of, of_run, row_name
 from ccvnn.nn.training.steps import SharedStep, Step, rows_in
 from ccvnn.optim import Optimizer
 from ccvnn.optim.optimizer import REMAINDER
@@ -26,8 +27,14 @@ from ccvnn.transforms.derivatives import check_scalar
 if TYPE_CHECKING:
     from ccvnn.nn.layer import Layer
 
-PREFIX = "training/"  # of the rows that ccv's checkpoints do not have
-_NOTES = f"{PREFIX}notes"
+
+class Restored(NamedTuple):
+    """What is read from a saved run."""
+
+    notes: dict[str, Any]
+    values: Arrays  # for the rows of the models and the optimizer
+    extra: Arrays
+    descriptions: list[descriptions.Description]
 
 
 def _ensure_finite(loss: Any, arrays: Sequence[Any]) -> Any:
@@ -175,7 +182,7 @@ class Trainer:
         rows: dict[Variable, str] = {}
         for model, name in self._named():
             for key, variable in naming.variables(model, "t-", trainable=True).items():
-                rows.setdefault(variable, checkpoints.row_name(key, name))
+                rows.setdefault(variable, row_name(key, name))
         return {row: variable for variable, row in rows.items()}
 
     def _members(self, choice: Any) -> list[Variable]:
@@ -219,37 +226,54 @@ class Trainer:
 
     def _save(
         self, path: Any, rng: np.random.Generator | None, notes: dict[str, Any], extra: Arrays
-    ) -> None:
+    ) -> str:
+        """Replace the run in a file, and return the mark of this save."""
         notes = notes | {"rng": rng and rng.bit_generator.state, "extra": list(extra)}
         text = json.dumps(notes, default=np.ndarray.tolist).encode()
-        rows = {f"{PREFIX}{key}": array for key, array in extra.items()}
-        rows[_NOTES] = np.frombuffer(text, np.uint8)
         if not self._ranks.rank:
-            checkpoints.write(path, lambda: self._rows() | rows)
+            with located_errors():
+                rows = {row: x for row, x in self._rows().items() if row.startswith(PREFIX)}
+            rows |= {f"{PREFIX}{key}": array for key, array in extra.items()}
+            rows[NOTES] = np.frombuffer(text, np.uint8)
+            with checkpoints.opened(path, "a") as store:
+                for row in set(of_run(store)) - rows.keys():
+                    del store[row]
+                for model, name in self._named():
+                    checkpoints.replace(store, model, name)
+                for row, array in rows.items():
+                    store.write(row, array, device=0)
+        return mark_of(json.loads(text))
 
-    def _read(
-        self, path: Any, rng: np.random.Generator | None, needs: str
-    ) -> tuple[dict[str, Any], Arrays, Arrays]:
-        """Return a checkpoint's notes, its values for `_rows`, and its extra arrays."""
+    def _read(self, path: Any, rng: np.random.Generator | None, needs: str) -> Restored:
         what = checkpoints.describe(path)
         with checkpoints.opened(path, "r") as store:
-            notes = json.loads(store[_NOTES].tobytes()) if _NOTES in store else {}
+            notes = notes_of(store)
             if needs not in notes:
                 raise ValueError(f"{what} has no training to resume; for parameters, use load")
             kind = notes["rng"] and notes["rng"]["bit_generator"]
             if rng is not None and kind != type(rng.bit_generator).__name__:
                 raise ValueError(f"{what} has no state for this rng; it was saved with {kind}")
+            found, faults = [], []
+            for model, name in self._named():
+                saved = checkpoints.saved_in(store, model, name)
+                found.append(saved.description)
+                faults += checkpoints.mismatches(model, saved, Leeway())
             rows = self._rows()
             # Runs that were saved in float16 without remainders start with none.
             zeros = {row: 0 * rows[row] for row in rows if f"/{REMAINDER}/" in row}
             source: Any = ChainMap(store, zeros)
-            values = checkpoints.fitted(rows, {row: row for row in rows}, source, what)
-            return notes, values, {key: store[f"{PREFIX}{key}"] for key in notes["extra"]}
+            names = {row: row for row in rows}
+            values = checkpoints.fitted(rows, names, source, what, others=faults)
+            extra = {key: store[f"{PREFIX}{key}"] for key in notes["extra"]}
+        return Restored(notes, values, extra, found)
 
     def _load(
         self, path: Any, rng: np.random.Generator | None, needs: str = "rng"
     ) -> tuple[dict[str, Any], Arrays]:
-        notes, values, extra = self._ranks.from_first(lambda: self._read(path, rng, needs))
+        notes, values, extra, found = self._ranks.from_first(lambda: self._read(path, rng, needs))
+        for model, description in zip(self.models, found, strict=True):
+            descriptions.adopt_columns(model, description)
+            model._saves |= {mark_of(notes), *notes.get("saves", ())}
         rows = self._rows()
         prefix = f"{PREFIX}optimizer/"
         state = {

@@ -1,0 +1,171 @@
+"""A file holds one model under each name, and loads only into that model."""
+
+import copy
+
+import numpy as np
+import pytest
+
+import ccvnn
+from ccvnn import nn, optim
+from ccvnn.nn import architecture
+
+X = np.random.default_rng(0).standard_normal((8, 4))
+
+
+def stack(depth, activation=nn.Tanh):
+    layers = [each for _ in range(depth) for each in (nn.Dense(4), activation())]
+    return nn.Sequential(layers[:-1]).build(X)
+
+
+@pytest.mark.parametrize("name", [None, "net"])
+def test_a_save_replaces_all_of_a_models_rows(name, tmp_path):
+    path, mine = tmp_path / "file", {"t-2024-11": X, "t-values": X, "training/x": X}
+    ccvnn.save(path, mine)
+    stack(3).save(path, "other")
+    stack(3).save(path, name)
+    (short := stack(2)).save(path, name)
+    with pytest.raises(ValueError, match=r"t-2-0\]? is missing"):
+        stack(3).load(path, name)
+    (twin := stack(2)).load(path, name)
+    np.testing.assert_array_equal(twin(X), short(X))
+    assert stack(3).load(path, "other") == []
+    assert ccvnn.load(path).keys() > mine.keys()
+
+
+def test_a_run_does_not_outlive_its_model(tmp_path):
+    path = tmp_path / "run"
+    ccvnn.save(path, {"training/x": X})
+    stack(3).fit(X, X, callbacks=[nn.Checkpoint(path), nn.EarlyStopping()])
+    with pytest.raises(ValueError, match="t-2-0 has no place"):
+        stack(2).fit(X, X, resume=path)
+    (model := stack(2)).fit(X, X, optimizer=optim.SGD(), callbacks=nn.Checkpoint(path))
+    assert not [row for row in ccvnn.load(path) if "t-2-" in row or "Adam" in row]
+    model.save(path), stack(1).save(path, "other")
+    assert stack(2).fit(X, X, optimizer=optim.SGD(), epochs=2, resume=path).epochs == 2
+    stack(2).save(path)
+    with pytest.raises(ValueError, match="no training to resume"):
+        stack(2).fit(X, X, optimizer=optim.SGD(), resume=path)
+    assert "training/x" in ccvnn.load(path)
+
+
+def test_a_deeper_model_is_refused_unless_allowed(tmp_path):
+    path, deep, model = tmp_path / "file", stack(3), stack(2)
+    deep.save(path)
+    ccvnn.save(bare := tmp_path / "as ccv writes it", ccvnn.load(path))
+    before = model(X)
+    ways = [(model.load, path), (model.load, bare), (model.copy_from, deep.parameters())]
+    ways += [(model.copy_from, deep), (model.share_from, deep)]
+    for take, source in ways:
+        with pytest.raises(ValueError, match=r"(?s)t-2-0 has no place.*allow_different=True"):
+            take(source)
+    np.testing.assert_array_equal(model(X), before)
+    for take, source in ways:
+        assert take(source, allow_different=True) == []
+        np.testing.assert_array_equal(model(X), nn.Sequential(deep.layers[:3])(X))
+
+
+def branches(join, names=(None, None)):
+    x, f, g = nn.Input(), nn.Dense(4, name=names[0]), nn.Dense(4, name=names[1])
+    return nn.Model(x, join(f, g, x)).build(X)
+
+
+class Pair(nn.Layer):
+    def __init__(self, join):
+        super().__init__()
+        self._join, self.f, self.g = join, nn.Dense(4), nn.Dense(4)
+
+    def forward(self, x):
+        return self._join(self.f, self.g, x)
+
+
+TERMS = {
+    "activations": (lambda f, x: np.tanh(f(x)), lambda g, x: np.sin(g(x))),
+    "factors": (lambda f, x: 2 * f(x), lambda g, x: 3 * g(x)),
+    "slices": (lambda f, x: f(x[:, :2]), lambda g, x: g(x[:, 2:])),
+    "slopes": (lambda f, x: nn.LeakyReLU(0.1)(f(x)), lambda g, x: nn.LeakyReLU(0.2)(g(x))),
+    "commands": (
+        lambda f, x: nn.Command(lambda h: h**2)(f(x)),
+        lambda g, x: nn.Command(lambda h: h**3)(g(x)),
+    ),
+}
+
+
+def orders(a, b):
+    return lambda f, g, x: a(f, x) + b(g, x), lambda f, g, x: b(g, x) + a(f, x)
+
+
+@pytest.mark.parametrize("terms", TERMS.values(), ids=TERMS)
+def test_swapped_terms_do_not_swap_their_weights(terms, tmp_path):
+    one, other = orders(*terms)
+    for make in (branches, lambda join: Pair(join).build(X))[: 1 + (terms != TERMS["commands"])]:
+        make(one).save(tmp_path / "file")
+        assert make(one).load(tmp_path / "file") == []
+        with pytest.raises(ValueError, match="each other's tensors"):
+            make(other).load(tmp_path / "file", allow_missing=True)
+
+
+@pytest.mark.parametrize(
+    ("terms", "names"),
+    [
+        ((lambda f, x: f(x),) * 2, (None, None)),
+        *[(TERMS["slices"], n) for n in ("fg", ["f", None])],
+    ],
+)
+def test_a_swap_that_does_no_harm_gives_the_old_predictions(terms, names, tmp_path):
+    saved, model = (branches(join, names) for join in orders(*terms))
+    saved.save(tmp_path / "file")
+    model.load(tmp_path / "file")
+    np.testing.assert_array_equal(model(X), saved(X))
+
+
+def test_other_layers_are_refused_but_not_other_ways_to_write_them(tmp_path):
+    (saved := stack(2)).save(path := tmp_path / "file")
+    with pytest.raises(ValueError, match="of other kinds"):
+        stack(2, nn.ReLU).load(path)
+    with pytest.raises(ValueError, match="connected in another way"):
+        branches(lambda f, g, x: g(np.tanh(f(x)) + x)).load(path)
+    model = branches(lambda f, g, x: nn.Softmax()(g(nn.Dropout(0.5)(np.tanh(f(x))))))
+    model.load(path)
+    np.testing.assert_allclose(model(X), ccvnn.ops.softmax(saved(X)))
+
+
+def test_outlines_are_those_that_released_files_hold():
+    x, norm = nn.Input(), nn.BatchNorm()
+    stem = nn.Sequential([nn.Conv1D(4, 1), nn.GELU(), nn.MaxPool1D(2), nn.GRU(4)], name="stem")
+    h = stem(x[..., None])
+    model = nn.Model(x, [norm(h) * np.sin(norm(x)), Pair(orders(*TERMS["factors"])[0])(h)])
+    marks = architecture.describe(model.build(X))
+    assert {path: each.outline for path, each in marks.items()} == {
+        "": "179c61d80a19b2b7",
+        "stem-0-": "aa4c40820e1a1fa2",
+    }
+
+
+def saved_loss(model, path):
+    (twin := copy.deepcopy(model)).load(path)
+    return twin.evaluate(X, X)
+
+
+@pytest.mark.parametrize("way", ["the same callback", "a new one", "loaded", "resumed"])
+def test_the_best_model_is_kept_until_a_better_one_comes(way, tmp_path):
+    path, last, model = tmp_path / "best", tmp_path / "last", stack(1)
+
+    def fit(rate, epochs, callback=None, **options):
+        callbacks = [callback or nn.Checkpoint(path, best_only=True), nn.Checkpoint(last)]
+        options |= {"optimizer": optim.SGD(rate), "epochs": epochs, "validation_data": (X, X)}
+        return model.fit(X, X, callbacks=callbacks, **options)["val_loss"]
+
+    callback = nn.Checkpoint(path, best_only=True)
+    best = min(fit(0.3, 30, callback))
+    if way == "loaded":
+        (model := stack(1)).load(path)
+    model.parameters()["t-0-0"][...] += 1
+    worse = fit(0.1, 2, callback if way == "the same callback" else None)
+    if way == "resumed":
+        model = stack(1)
+        worse = fit(0.1, 4, resume=last)
+    assert saved_loss(model, path) == best < min(worse)
+    better = min(fit(0.5, 60))
+    assert saved_loss(model, path) == better < best
+    model = stack(1)  # whose file it is not, as in the next fold
+    assert fit(0, 1) == [saved_loss(model, path)]
