@@ -32,7 +32,6 @@ class Emitter:
         self.before_loop: list[Instruction] = []
         self.partials: dict[Task, Array] = {}  # totals to add up afterwards
         self.tiles: dict[Node, Array] = {}  # of the values computed or carried here
-        self.heirs: Collection[Node] = ()  # updates that may take over their table's tile
         self._storage = storage
         self._shared = shared
         self._fixed = fixed
@@ -49,6 +48,7 @@ class Emitter:
         if 0 in node.shape:
             return
         inputs = [self._input(task, operand) for operand in task.operands]
+        is_carried = node in self.tiles
         result = self._result(task)
         axis = (
             task.result.index(task.row) if task.row is not None and not task.accumulates else None
@@ -88,7 +88,8 @@ class Emitter:
             operands = map(with_axes, [result, *inputs], axes, [extents] * len(axes))
             append(Form(task.form), task.op, task.row, *operands)
 
-        if axis is not None and node in self._shared and result.buffer.space is Space.SCRATCH:
+        is_staged = result.buffer.space is Space.SCRATCH and not is_carried
+        if axis is not None and node in self._shared and is_staged:
             append(Form.MAP, p.copy, axis, self.cut(self._storage.whole(node), axis), result)
 
     def _result(self, task: Task) -> Array:
@@ -103,9 +104,7 @@ class Emitter:
             return self.tiles[node]
         axis = task.result.index(task.row)
         tile = self.cut(self._storage.whole(node), axis) if node in self._shared else None
-        if tile is None and node in self.heirs:
-            tile = self.tiles[node.inputs[0]]
-        elif tile is None or not self._suits(tile, axis):
+        if tile is None or not self._suits(tile, axis):
             tile = self.slot(node, axis)
         self.tiles[node] = tile
         return tile

@@ -90,7 +90,7 @@ def fuse(items: list[Any], fusing: Fusing, uses: Counter[Buffer]) -> list[Any]:
             continue
         held[new] = None
         for array in item.operands:
-            holders.setdefault(_key(array), []).append(new)
+            holders.setdefault(array.buffer, []).append(new)
     for run in list(held):
         release(run)
     return done
@@ -103,12 +103,6 @@ def _kind(item: Instruction, fusing: Fusing) -> int | None:
     return None if is_rearranging else fusing.kind(item)
 
 
-def _key(array: Array) -> Hashable:
-    """Return what names an array's memory. Buffers that were moved into an input share a place."""
-    buffer = array.buffer
-    return buffer.place if buffer.space in (Space.ARGUMENT, Space.CURSOR) else buffer
-
-
 def _way(array: Array) -> tuple[Any, ...]:
     strides = [stride for stride, n in zip(array.strides, array.shape, strict=True) if n != 1]
     return array.offset, array.step, array.by_part, *strides
@@ -117,10 +111,10 @@ def _way(array: Array) -> tuple[Any, ...]:
 def _run_of(position: int, item: Instruction, kind: int) -> Run:
     result, *inputs = item.operands
     run = Run(_squeezed(result.shape, item.row), kind, [(position, item)])
-    run.written[_key(result)] = {_way(result)}
+    run.written[result.buffer] = {_way(result)}
     for x in inputs:
         if x.buffer.space is not Space.CONSTANT:
-            run.read.setdefault(_key(x), set()).add(_way(x))
+            run.read.setdefault(x.buffer, set()).add(_way(x))
     return run
 
 

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import itertools
 import math
-from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from ccvnn import primitives as p
-from ccvnn.compiler.commit import overwrite
+from ccvnn.compiler.in_place.carrying import merge_carried, rotations
+from ccvnn.compiler.in_place.merging import SMALL_BYTES, rename
 from ccvnn.compiler.program import (
     Array,
     Buffer,
@@ -18,6 +19,7 @@ from ccvnn.compiler.program import (
     Repeat,
     Space,
     Step,
+    count_uses,
 )
 from ccvnn.compiler.regions import Group
 from ccvnn.compiler.schedule import schedule_loop
@@ -35,8 +37,7 @@ LIKELY_STEPS = 16  # of a loop whose length is not known, for the cost model
 class LoopLowering:
     """The steps for one loop.
 
-    Its body reaches what moves from step to step through cursors. A carried value has two places,
-    whose cursors swap after each step, unless the new value can be written over the old.
+    Its body reaches what moves from step to step through cursors.
     """
 
     def __init__(
@@ -51,10 +52,11 @@ class LoopLowering:
         # The plan frees a carried value's second place with the loop, so it is emptied at once.
         self._leave = StepList(outer.target)
 
-        self._old, self._new = ([storage.cursor(x) for x in self._last] for _ in range(2))
+        self._old, self._new = ([storage.like(x) for x in self._last] for _ in range(2))
         slices = [self._stepping(x, is_written=False) for x in sequences]
         outputs = [*self._new, *[self._stepping(x, is_written=True) for x in stacked], *sums]
         inputs = [*self._old, *slices, *fixed]
+        self._outside = {x.buffer for x in (*inputs, *outputs)}
         plan = schedule_loop(node, [x.strides for x in inputs], outer.target)
         whole = node.op.inputs_of(node, plan.graph.inputs).whole
         self._body = outer.nested(plan, inputs, outputs, {*whole})
@@ -76,33 +78,52 @@ class LoopLowering:
         self._repeat.cursors.append(Cursor(cursor.buffer, array, stride, is_written))
         return cursor
 
-    def _carry(self, old: Array, new: Array, places: Sequence[Array]) -> None:
-        self._repeat.cursors += [
-            Cursor(x.buffer, at) for x, at in zip((old, new), places, strict=False)
-        ]
-        self._repeat.swaps += [(old.buffer, new.buffer)] * (len(places) - 1)
+    def _merge(self, steps: list[Step]) -> list[list[Buffer]]:
+        """Merge the body's buffers, and return the cycles of those that must trade places."""
+        old, new, body = self._old, self._new, self._body
+        outside = {*self._outside, *count_uses([*body.before.list, *body.after.list])}
+        outside.update(x.buffer for x in (*old, *new))
+        may_rotate = self._repeat.length is not None
+        replaced = merge_carried(steps, old, new, outside, may_rotate=may_rotate)
+        return rotations([x.buffer for x in old], [x.buffer for x in new], replaced)
+
+    def _rotate(self, cycle: list[Buffer], places: list[Array]) -> dict[Buffer, Buffer]:
+        """Return the cursors for a cycle of buffers, which start at these places."""
+        cursors = [self._storage.cursor(x).buffer for x in places]
+        self._repeat.cursors += map(Cursor, cursors, places)
+        self._repeat.swaps += itertools.pairwise(cursors)
+        return dict(zip(cycle, cursors, strict=True))
 
     def _around_regions(self) -> Repeat:
-        body, repeat = self._body, self._repeat
+        body, repeat, storage = self._body, self._repeat, self._storage
         body.run()
-        repeat.body = [*body.steps.list]
-        swapped = {
-            old.buffer
-            for old, _ in overwrite(body.steps.list, [*zip(self._old, self._new, strict=True)])
-        }
-        for first, old, new, last in zip(
-            self._first, self._old, self._new, self._last, strict=True
-        ):
-            body.before.copy(last, first)
-            if old.buffer in swapped:
-                self._carry(
-                    old, new, [last, self._storage.allocate(Space.ARENA, last.shape, last.dtype)]
-                )
+        number = {x.buffer: i for i, x in enumerate(self._old)}
+        names: dict[Buffer, Buffer] = {}
+        cycles = self._merge(body.steps.list)
+        body.steps.append()
+        for cycle in cycles:
+            i = number[cycle[0]]
+            old, last = self._old[i], self._last[i]
+            if old.buffer.size <= SMALL_BYTES:
+                body.before.copy(old, self._first[i])
+                if len(cycle) > 1:
+                    body.steps.copy(old, self._new[i])
                 self._leave.copy(last, old)
-            else:
-                self._carry(old, new, [last])
+                continue
+            # If the number of steps is known, the last one leaves each value in its result.
+            places = [self._last[number[x]] if x in number else storage.like(old) for x in cycle]
+            turns = -(repeat.length or 0) % len(cycle)
+            places = places[turns:] + places[:turns]
+            for buffer, place in zip(cycle, places, strict=True):
+                if buffer in number:
+                    body.before.copy(place, self._first[number[buffer]])
+            names |= self._rotate(cycle, places) if len(cycle) > 1 else {old.buffer: last.buffer}
+            if len(cycle) > 1 and repeat.length is None:
+                self._leave.copy(last, old._replace(buffer=names[old.buffer]))
+        repeat.body = [*body.steps.list]
         if self._is_while:
             repeat.test, repeat.flag = self._any(self._old[0], Space.ARENA, None)
+        rename([repeat], names)
         return repeat
 
     def _within_tiles(self) -> Region:
@@ -112,28 +133,44 @@ class LoopLowering:
         steps = LIKELY_STEPS if repeat.length is None else repeat.length
         cut = Group(group.rows, [task for task in group.tasks if task.row is not None])
         region = body.target.plan_region(cut, body.shared, max(1, steps), carried)
-        emitter, enter, leave = body.emitter(region), [], []
+        emitter = body.emitter(region)
         for task in group.tasks:
             if task.row is None and task.node not in body.shared:
                 body.storage.put(task.node, Buffer(Space.SCRATCH, nbytes(task.node)))
         task_of = {task.node: task for task in group.tasks}
+        enter, leave, axes = [], [], []
         for i, (first, last) in enumerate(zip(self._first, self._last, strict=True)):
             task = task_of[graph.outputs[i]]
             axis = None if task.row is None else task.result.index(task.row)
-            places = [emitter.slot(task.node, axis) for _ in range(2)]
-            old, new = (places[0]._replace(buffer=x[i].buffer) for x in (self._old, self._new))
-            if axis is not None:
+            old, new = self._old[i], self._new[i] = [emitter.slot(task.node, axis) for _ in "on"]
+            if axis is None:
+                body.storage.put(graph.inputs[i], old.buffer)
+                body.storage.put(task.node, new.buffer)
+            else:
                 emitter.tiles[graph.inputs[i]], emitter.tiles[task.node] = old, new
                 first, last = emitter.cut(first, axis), emitter.cut(last, axis)
-            self._carry(old, new, places)
             if 0 not in first.shape:
-                enter.append(Instruction.copy(places[0], first, axis))
+                enter.append(Instruction.copy(old, first, axis))
                 leave.append(Instruction.copy(last, old, axis))
-            if self._is_while and i == 0:
-                repeat.test, repeat.flag = self._any(old, Space.SCRATCH, axis)
+            axes.append(axis)
         body.emit(emitter, group.tasks)
         body.add_up(emitter)
-        repeat.body, region.instructions = [*region.instructions], [*enter, repeat, *leave]
+
+        number = {x.buffer: i for i, x in enumerate(self._old)}
+        names: dict[Buffer, Buffer] = {}
+        for cycle in self._merge([Region(instructions=region.instructions)]):
+            i = number[cycle[0]]
+            old = self._old[i]
+            if len(cycle) > 1 and old.buffer.size > SMALL_BYTES:
+                names |= self._rotate(cycle, [old._replace(buffer=x) for x in cycle])
+            elif len(cycle) > 1 and old.buffer.size:
+                region.instructions.append(Instruction.copy(old, self._new[i], axes[i]))
+        if self._is_while:
+            repeat.test, repeat.flag = self._any(self._old[0], Space.SCRATCH, axes[0])
+        repeat.body, cursors = [*region.instructions], repeat.cursors
+        region.instructions = [repeat, *leave]
+        rename(region.instructions, names)
+        repeat.cursors, region.instructions[:0] = cursors, enter
         return region
 
     def _any(self, flags: Array, space: Space, row: int | None) -> tuple[list[Instruction], Array]:

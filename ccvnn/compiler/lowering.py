@@ -1,11 +1,11 @@
 """Lower regions of tasks to a program: where whole arrays live, and what runs between regions."""
 
-from collections import Counter
 from collections.abc import Collection, Sequence
 
 from ccvnn import primitives as p
-from ccvnn.compiler.commit import write_in_place
 from ccvnn.compiler.emit import Emitter
+from ccvnn.compiler.in_place.commit import write_in_place
+from ccvnn.compiler.in_place.merging import merge_copies
 from ccvnn.compiler.layout import base_of
 from ccvnn.compiler.loops import LoopLowering
 from ccvnn.compiler.program import (
@@ -22,10 +22,9 @@ from ccvnn.compiler.program import (
 from ccvnn.compiler.regions import Group
 from ccvnn.compiler.schedule import Schedule, schedule
 from ccvnn.compiler.step_list import StepList
-from ccvnn.compiler.storage import Storage, flat, lie_alike, with_axes
+from ccvnn.compiler.storage import Storage, flat, with_axes
 from ccvnn.compiler.target import Target
-from ccvnn.compiler.tasks import Task
-from ccvnn.compiler.updates import owner
+from ccvnn.compiler.tasks import Task, nbytes
 from ccvnn.graph import Node
 
 
@@ -35,18 +34,19 @@ def lower(plan: Schedule, target: Target, updates: Sequence[int]) -> Program:
     returned = graph.outputs[: len(graph.outputs) - len(updates)]
     storage = Storage(program, plan.layouts)
     for i, node in enumerate([*graph.inputs, *map(base_of, returned)]):
-        storage.put(node, Buffer(Space.ARGUMENT, place=i))
+        storage.put(node, Buffer(Space.ARGUMENT, nbytes(node), i))
     program.outputs = list(map(storage.whole, returned))
     program.pointers = len(graph.inputs) + len(returned)
 
     lowering = Lowering(plan, storage, target)
     lowering.run()
     steps = lowering.steps
-    program.steps, program.commit = steps.list, len(steps.list)
+    program.steps = steps.list
     pairs = [
         (storage.whole(graph.inputs[i]), storage.whole(node))
         for i, node in zip(updates, graph.outputs[len(returned) :], strict=True)
     ]
+    merge_copies(program.steps, {new.buffer for _, new in pairs})
     steps.append()
     for old, new in write_in_place(program, pairs):
         steps.copy(old, new)
@@ -69,49 +69,15 @@ class Lowering:
 
     def run(self) -> None:
         """Append the steps of all the regions."""
-        heirs = self._hand_down_tables()
         for group in self.plan.groups:
             if group.rows:
                 emitter = self.emitter(self.target.plan_region(group, self.shared))
-                emitter.heirs = heirs
                 self.emit(emitter, group.tasks)
                 if emitter.region.instructions:
                     self.steps.append(emitter.region)
                 self.add_up(emitter)
             else:
                 self._untiled(group)
-
-    def _hand_down_tables(self) -> set[Node]:
-        """Have each table that dies in an update, or a copy, computed where the result will be.
-
-        Returns the updates whose tables only ever exist as tiles, in the same region.
-        """
-        heirs, layouts = set(), self.plan.layouts
-        read_later = set(map(base_of, self.plan.graph.outputs))
-        for group in reversed(self.plan.groups):
-            reads = Counter(base_of(x.node) for task in group.tasks for x in task.operands)
-            for task in reversed(group.tasks):
-                node, bases = task.node, [base_of(x.node) for x in task.operands]
-                is_update = node.op is p.copy or node.op.updates(node)
-                if (
-                    is_update
-                    and node.size
-                    and bases[0] not in read_later
-                    and bases[0] not in bases[1:]
-                ):
-                    table, base = node.inputs[0], bases[0]
-                    is_own = owner(table) is base and base.inputs and not p.is_stack(base)
-                    if group.rows and base not in self.shared:
-                        heirs.update([node] * (table is base))
-                    elif (
-                        is_own
-                        and (not group.rows or reads[base] == 1)
-                        and lie_alike(node.shape, layouts[node], layouts[table])
-                    ):
-                        home = self.storage.whole(node)
-                        self.storage.put(base, home.buffer, home.offset)
-                read_later.update(bases)
-        return heirs
 
     def nested(
         self,

@@ -10,6 +10,7 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 
 from ccvnn import primitives as p
+from ccvnn.compiler.in_place.updates import tables_of
 from ccvnn.compiler.layout import Layouts, base_of
 from ccvnn.compiler.tasks import Operand, Task, upstream
 from ccvnn.graph import Node
@@ -32,8 +33,8 @@ def group_into_regions(tasks: list[Task]) -> list[Group]:
     }
     readers: dict[Node, list[Task]] = defaultdict(list)
     for task in tasks:
-        if task.row is None and task.node.op.updates(task.node):  # let it be the last to read
-            earlier = readers.pop(base_of(task.node.inputs[0]), [])
+        for table in tables_of(task.node) if task.row is None else ():  # let it be the last to read
+            earlier = readers.pop(table, [])
             edges[task] += [(other, 0 if other.row is None else None) for other in earlier]
         for x in task.operands:
             readers[base_of(x.node)].append(task)

@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from ccvnn import primitives as p
+from ccvnn.compiler.in_place.updates import favour_updates
 from ccvnn.compiler.layout import Layouts, base_of, lay_out
 from ccvnn.compiler.multiply_adds import merge_products
 from ccvnn.compiler.regions import Group, as_one_region, group_into_regions
 from ccvnn.compiler.rows import choose_rows, each_axis
 from ccvnn.compiler.target import Target
 from ccvnn.compiler.tasks import Task, make_tasks
-from ccvnn.compiler.updates import favour_updates
 from ccvnn.graph import Graph, Node, current_source, postorder
 from ccvnn.primitives import Strides
 

@@ -45,12 +45,16 @@ class Storage:
         self._program.stacks += 1
         return array
 
+    def like(self, array: Array) -> Array:
+        """Return another place for an array that is in C order."""
+        return self.allocate(Space.ARENA, array.shape, array.dtype)
+
     def cursor(self, like: Array) -> Array:
         """Return an array that lies as another does, at an address that a loop will supply."""
+        size = math.prod(like.shape) * like.dtype.itemsize
+        buffer = Buffer(Space.CURSOR, size, self._program.pointers)
         self._program.pointers += 1
-        return like._replace(
-            buffer=Buffer(Space.CURSOR, place=self._program.pointers - 1), offset=0
-        )
+        return like._replace(buffer=buffer, offset=0)
 
     def whole(self, node: Node) -> Array:
         """Return a value as a whole array."""
