@@ -1,6 +1,7 @@
 """Compile, differentiate and train NumPy code, fast."""
 
 import importlib
+import sys
 from typing import TYPE_CHECKING, Any
 
 from ccvnn import jobs, ops
@@ -28,6 +29,10 @@ if TYPE_CHECKING:
     from ccvnn.exchange.bundles import Bundle, export
     from ccvnn.solvers import curve_fit, minimize, odeint
     from ccvnn.store import Store, load, save
+
+# Importing our extensions has turned the GIL on, unless the user forbade that.
+if not getattr(sys, "_is_gil_enabled", lambda: True)():
+    raise ImportError("ccvnn needs the GIL: run Python without PYTHON_GIL=0 or -X gil=0")
 
 __all__ = [
     "Bundle",

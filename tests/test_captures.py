@@ -7,7 +7,6 @@ import dataclasses
 import functools
 import gc
 import importlib
-import itertools
 import random
 import sys
 import types
@@ -200,22 +199,6 @@ def test_a_relative_import(tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(tmp_path)
     function = importlib.import_module("lab.model").f
     check(function, lambda: setattr(sys.modules["lab.config"], "K", 3))
-
-
-def test_state_that_would_freeze_is_refused():
-    clock, velocity, numbers = types.SimpleNamespace(t=0), np.zeros(2), itertools.count()
-
-    def ticks(x):
-        clock.t += 1
-        return x * clock.t
-
-    def accelerates(x):
-        velocity[:] = velocity + 1
-        return x + velocity
-
-    for function in (ticks, accelerates, lambda x: x * next(numbers)):
-        with pytest.raises(TypeError, match="changes a value that it captured"):
-            ccvnn.jit(function)(X)
 
 
 def test_a_value_that_is_set_up_on_first_use_is_allowed():

@@ -11,7 +11,7 @@ import pytest
 
 import ccvnn
 from ccvnn.trace import context
-from ccvnn.transforms.compiled import MAX_SIGNATURES
+from ccvnn.transforms import cache
 from tests.checks import assert_same, check_values
 
 X = np.arange(1.0, 7).reshape(2, 3)
@@ -116,17 +116,23 @@ def test_odd_views():
         np.testing.assert_array_equal(f(b[::-1, :, 0]), b[::-1, :, 0] - 1)
 
 
-def test_many_shapes_take_bounded_memory():
+def test_many_shapes_take_bounded_memory(monkeypatch):
+    monkeypatch.setattr(cache, "MAX_BYTES", 2**21)
     f = ccvnn.jit(np.mean)
-    for n in range(1, 2001):
-        if n == 1800:
-            tracemalloc.start()
-        if n == 1900:
-            before = tracemalloc.get_traced_memory()[0]
-        assert f(np.arange(n, dtype=float)) == (n - 1) / 2
+
+    def call_on(lengths):
+        for n in lengths:
+            assert f(np.arange(n, dtype=float)) == (n - 1) / 2
+
+    with pytest.warns(RuntimeWarning, match="more shapes than can be kept"):
+        call_on(range(1, 100))
+    tracemalloc.start()
+    call_on(range(100, 200))
+    before = tracemalloc.get_traced_memory()[0]
+    call_on(range(200, 300))
     growth = tracemalloc.get_traced_memory()[0] - before
     tracemalloc.stop()
-    assert len(f._programs) == MAX_SIGNATURES
+    assert 20 < len(f._programs) == len(f._cache.recordings) <= 32
     assert growth < 1_000_000
 
 

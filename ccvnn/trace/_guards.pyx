@@ -1,6 +1,4 @@
-"""The fast half of guarding captured values: seeing what code runs, and checking before a call."""
-
-import gc
+"""The checks that run before each call, to see that nothing a trace captured has changed."""
 
 import numpy as np
 
@@ -10,74 +8,15 @@ from cpython.object cimport PyObject
 from libc.string cimport memcmp
 
 cdef extern from "Python.h":
-    ctypedef struct PyFrameObject:
-        pass
-    ctypedef int (*Py_tracefunc)(PyObject*, PyFrameObject*, int, PyObject*) except -1
-    ctypedef struct PyThreadState:
-        Py_tracefunc c_profilefunc
-        PyObject* c_profileobj
-    enum:
-        PyTrace_CALL
-        PyTrace_RETURN
-    PyThreadState* PyThreadState_Get()
-    void PyEval_SetProfile(Py_tracefunc function, PyObject* state)
-    object PyFrame_GetCode "(PyObject*)PyFrame_GetCode"(PyFrameObject* frame)
-    object PyFrame_GetGlobals(PyFrameObject* frame)
+    ctypedef struct Class "PyTypeObject":
+        unsigned int tp_version_tag  # 0 once the class or a base has changed, until it is used
     PyObject* PyCell_GET(object cell)
+    object PyObject_GenericGetDict(object value, void* context)
 
 cnp.import_array()
 
 missing = object()
 cdef tuple PLAIN = (int, str, bytes, bool)
-
-
-cdef class Watcher:
-    """Collects the Python code that this thread runs in a block, apart from imports.
-
-    The garbage collector waits meanwhile, or its callbacks and finalizers would be collected too.
-    """
-
-    cdef readonly dict ran  # (code, globals), by their ids
-    cdef Py_tracefunc outer_function
-    cdef object outer_state
-    cdef PyFrameObject* importing
-    cdef bint was_collecting
-
-    def __init__(self):
-        self.ran = {}
-
-    def __enter__(self):
-        cdef PyThreadState* thread = PyThreadState_Get()
-        self.outer_function = thread.c_profilefunc
-        self.outer_state = <object>thread.c_profileobj if thread.c_profileobj else missing
-        self.was_collecting = gc.isenabled()
-        gc.disable()
-        PyEval_SetProfile(observe, <PyObject*>self)
-        return self
-
-    def __exit__(self, *_):
-        cdef PyObject* state = NULL if self.outer_state is missing else <PyObject*>self.outer_state
-        PyEval_SetProfile(self.outer_function, state)
-        if self.was_collecting:
-            gc.enable()
-
-
-cdef int observe(PyObject* state, PyFrameObject* frame, int event, PyObject* detail) except -1:
-    cdef Watcher watcher = <Watcher>state
-    if event == PyTrace_RETURN and frame == watcher.importing:
-        watcher.importing = NULL
-    elif event == PyTrace_CALL and not watcher.importing:
-        code, namespace = PyFrame_GetCode(frame), PyFrame_GetGlobals(frame)
-        key = <size_t><PyObject*>code ^ <size_t><PyObject*>namespace << 20
-        if key not in watcher.ran:
-            if code.co_name == "_find_and_load":
-                watcher.importing = frame
-            else:
-                watcher.ran[key] = code, namespace
-    if watcher.outer_function:  # a profiler, which must still see its calls
-        state = NULL if watcher.outer_state is missing else <PyObject*>watcher.outer_state
-        return watcher.outer_function(state, frame, event, detail)
-    return 0
 
 
 cdef inline bint is_same(object now, object then) except -1:
@@ -94,9 +33,10 @@ cdef class Check:
     """Something that was true when a function was traced."""
 
     cdef object holder, key, value
+    cdef readonly str name  # of the value, as the user knows it
 
-    def __init__(self, holder, key, value):
-        self.holder, self.key, self.value = holder, key, value
+    def __init__(self, holder, key, value, name):
+        self.holder, self.key, self.value, self.name = holder, key, value, name
 
     cdef bint holds(self) except -1:
         raise NotImplementedError
@@ -107,7 +47,8 @@ cdef class Item(Check):
 
     cdef bint holds(self) except -1:
         cdef PyObject* found = PyDict_GetItemWithError(self.holder, self.key)
-        return is_same(<object>found if found else missing, self.value)
+        return found == <PyObject*>self.value or is_same(
+            <object>found if found else missing, self.value)
 
 
 cdef class Cell(Check):
@@ -123,6 +64,52 @@ cdef class Attribute(Check):
 
     cdef bint holds(self) except -1:
         return is_same(getattr(self.holder, self.key, missing), self.value)
+
+
+def own_dict(value):
+    """Return the dict that really holds an object's attributes, if it has one."""
+    try:
+        return PyObject_GenericGetDict(value, NULL)
+    except AttributeError:
+        return None
+
+
+cdef class Instance(Check):
+    """An object is of the class in `key`, and has this `__dict__` unless that is None."""
+
+    cdef bint holds(self) except -1:
+        return type(self.holder) is self.key and (
+            self.value is None or PyObject_GenericGetDict(self.holder, NULL) is self.value)
+
+
+def members(kind, names):
+    """Return, in one list, the names and values in a class and its bases, or those in `names`."""
+    found = []
+    for base in kind.__mro__[:len(kind.__mro__) - 1]:
+        for name, value in vars(base).items():
+            # Python itself adds data such as __slotnames__ on first use.
+            if (callable(value) or not name.startswith("__")) if names is None else name in names:
+                found += name, value
+    return found
+
+
+cdef class Members(Check):
+    """A class has these `members`. They are compared only when its version has moved on."""
+
+    cdef unsigned int version
+
+    cdef bint holds(self) except -1:
+        if self.version and self.version == (<Class*>self.holder).tp_version_tag:
+            return True
+        getattr(self.holder, "__init__")  # which gives the class a version
+        now = members(self.holder, self.key)
+        if len(now) != len(self.value):
+            return False
+        for member, then in zip(now, self.value):
+            if not is_same(member, then):
+                return False
+        self.version = (<Class*>self.holder).tp_version_tag
+        return True
 
 
 cdef class Returns(Check):
@@ -160,6 +147,13 @@ cdef class Contents(Check):
         return not memcmp(cnp.PyArray_DATA(now), cnp.PyArray_DATA(then), cnp.PyArray_NBYTES(now))
 
 
+cdef class ReadOnly(Check):
+    """An array cannot be written to."""
+
+    cdef bint holds(self) except -1:
+        return not cnp.PyArray_ISWRITEABLE(self.holder)
+
+
 cdef class Guards:
     """Checks that together say that a trace is still good."""
 
@@ -175,3 +169,9 @@ cdef class Guards:
             if not (<Check>check).holds():
                 return False
         return True
+
+    def changed(self):
+        """Return the name of a value that has changed, if any has."""
+        for check in self.checks:
+            if not (<Check>check).holds():
+                return (<Check>check).name

@@ -32,6 +32,12 @@ class Trace:
         self.scope = 0  # the serial number at which the innermost branch or loop body began
         self.undo: list[Callable[[], object]] = []  # for what a body traced twice must count once
         self.operations = 0
+        self.has_bodies = False
+        self.copies: list[Any] = []  # of large constants, which are shared while they are kept
+
+    def is_in_body(self) -> bool:
+        """Say whether the code being traced stands for any number of runs, or for none."""
+        return bool(self.scope or self.refuses_draws)
 
     def watch(self, value: Any) -> None:
         """Have the function traced again if this object's attributes change."""
@@ -59,5 +65,7 @@ def begin_operation() -> Trace:
             f"the trace has passed {MAX_OPERATIONS:,} operations. A Python loop is unrolled: "
             "use whole-array operations, vmap or scan"
         )
+    if not trace.has_bodies:
+        trace.has_bodies = trace.is_in_body()
     current_source.set(calling_line())
     return trace

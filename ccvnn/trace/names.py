@@ -7,19 +7,43 @@ import importlib.util
 import re
 from collections import defaultdict
 from collections.abc import Hashable, Iterable
+from dataclasses import dataclass, field
 from types import CodeType
 from typing import Any, NamedTuple
 
-_GLOBAL = ("LOAD_GLOBAL", "LOAD_NAME")
-_ATTRIBUTE = ("LOAD_ATTR", "LOAD_METHOD", "LOAD_SUPER_ATTR", "IMPORT_FROM")
+# Instructions that Python's versions spell differently, under one name each.
+_SPELLINGS = {
+    "LOAD_NAME": "LOAD_GLOBAL",
+    "LOAD_FROM_DICT_OR_GLOBALS": "LOAD_GLOBAL",
+    "LOAD_METHOD": "LOAD_ATTR",
+    "LOAD_SUPER_ATTR": "LOAD_ATTR",
+    "IMPORT_FROM": "LOAD_ATTR",
+    "LOAD_CLASSDEREF": "LOAD_DEREF",
+    "LOAD_FROM_DICT_OR_DEREF": "LOAD_DEREF",
+    "LOAD_SMALL_INT": "LOAD_CONST",
+    "LOAD_COMMON_CONSTANT": "LOAD_CONST",
+    "LOAD_FAST_BORROW": "LOAD_FAST",
+    "DELETE_ATTR": "STORE_ATTR",
+    "DELETE_GLOBAL": "STORE_GLOBAL",
+    "DELETE_SUBSCR": "STORE_SUBSCR",
+    "STORE_SLICE": "STORE_SUBSCR",
+}
+_LOADS = ("LOAD_GLOBAL", "LOAD_ATTR", "LOAD_DEREF")
 _TALLY = re.compile(
-    r"LOAD_(METHOD|ATTR) [^,]*\bappend\b"
-    r"|(LOAD_CONST [^,]*,COPY ,COPY ,BINARY_SUBSCR ,)?"
+    r"LOAD_ATTR append,"
+    r"|(LOAD_CONST [^,]*,COPY 2,COPY 2,BINARY_OP \[\],)?"
     r"LOAD_CONST \d+,BINARY_OP \+=,(SWAP|STORE_[DG])"
 )
 # Code that names one of these can reach attributes that it does not name.
 _REFLECTION = frozenset(
-    ("getattr", "hasattr", "vars", "__dict__", "attrgetter", "asdict", "astuple")
+    """getattr hasattr vars dir __dict__ __getattribute__ __getstate__ attrgetter methodcaller
+    asdict astuple dumps getmembers""".split()  # noqa: SIM905
+)
+# Functions and keywords through which C code or pandas changes an argument.
+_WRITERS = frozenset(
+    """at copyto delattr fill_diagonal heappop heappush heappushpop heapreplace iadd imul inplace
+    insert insort isub next out place pop put put_along_axis putmask setattr setitem shuffle
+    update""".split()  # noqa: SIM905
 )
 
 
@@ -32,71 +56,123 @@ class Key(NamedTuple):
 Link = str | Key
 
 
-class _Reading(NamedTuple):
-    globals: set[str]
+class _Step(NamedTuple):
+    name: str
+    argument: Any
+    is_jump_target: bool
+
+
+@dataclass
+class _Reading:
     attributes: set[str]
-    modules: set[str]  # with leading dots if relative
-    stores: set[Link]  # what is assigned to, or has an item assigned
-    uses: set[tuple[Link, Key | None]]  # each link, with the subscript that follows it, if any
+    globals: set[str] = field(default_factory=set)
+    modules: set[str] = field(default_factory=set)  # with leading dots if relative
+    stores: set[str] = field(default_factory=set)
+    # Each link, with the subscript that follows it, if any.
+    uses: set[tuple[Link, Key | None]] = field(default_factory=set)
+    texts: set[str] = field(default_factory=set)  # string constants, and keywords of calls
+    writes_in_place: bool = False
 
 
-@functools.lru_cache(1024)
-def _read(code: CodeType) -> _Reading:
-    reading = _Reading(set(), {code.co_name}, set(), set(), set())
-    steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
-
-    def subscript(i: int) -> Key | None:
-        if [step.opname for step in steps[i : i + 2]] != ["LOAD_CONST", "BINARY_SUBSCR"]:
-            return None
-        # At a jump target, the subscripted value may have come from somewhere else.
-        straight = not (steps[i].is_jump_target or steps[i + 1].is_jump_target)
-        return Key(steps[i].argval) if straight and type(steps[i].argval) is str else None
-
-    for i, step in enumerate(steps):
-        if step.opname.startswith("LOAD") and _is_tally(steps[i + 1 : i + 8]):
+def _steps(code: CodeType) -> list[_Step]:
+    steps, is_target = [], False
+    for each in dis.get_instructions(code):
+        is_target |= each.is_jump_target
+        if each.opname in ("EXTENDED_ARG", "PRECALL"):
             continue
-        if step.opname in _GLOBAL:
-            reading.globals.add(step.argval)
-        elif step.opname in _ATTRIBUTE:
-            reading.attributes.add(step.argval)
-        elif step.opname == "IMPORT_NAME":
-            reading.modules.add("." * steps[i - 2].argval + step.argval)
-        elif step.opname == "MATCH_CLASS":
-            reading.uses.add(("getattr", None))
-        elif step.opname in ("STORE_GLOBAL", "STORE_ATTR") or (
-            step.opname == "STORE_DEREF" and step.argval in code.co_freevars
-        ):
-            reading.stores.add(step.argval)
-        elif step.opname in ("STORE_SUBSCR", "STORE_SLICE"):
-            reading.stores.update(_names_in_target(steps, i, code))
-        if step.opname in (*_GLOBAL, *_ATTRIBUTE, "LOAD_DEREF"):
-            reading.uses.add((step.argval, subscript(i + 1)))
-        elif key := subscript(i):
-            reading.uses.add((key, subscript(i + 2)))
-    return reading
+        if each.opname in ("BINARY_OP", "BINARY_SUBSCR"):
+            steps.append(_Step("BINARY_OP", each.argrepr or "[]", is_target))
+        else:
+            steps.append(_Step(_SPELLINGS.get(each.opname, each.opname), each.argval, is_target))
+        is_target = False
+    return steps
 
 
-def _names_in_target(steps: list[dis.Instruction], i: int, code: CodeType) -> list[str]:
-    """Return the name, if it is a captured one, of what is subscripted: `b` in ``a.b[k] = v``."""
-
-    def start(step: dis.Instruction) -> object:
-        return step.positions and (step.positions.lineno, step.positions.col_offset)
-
-    return [
-        step.argval
-        for step in steps[max(0, i - 100) : i]
-        if start(step) == start(steps[i])
-        and (step.opname in _GLOBAL + _ATTRIBUTE or step.argval in code.co_freevars)
-    ][-1:]
+def _straight(steps: list[_Step], *names: str) -> bool:
+    """Say whether the steps begin with these. At a jump target, a value may come from elsewhere."""
+    first = steps[: len(names)]
+    return tuple(step.name for step in first if not step.is_jump_target) == names
 
 
-def _is_tally(following: list[dis.Instruction]) -> bool:
+def _subscript(steps: list[_Step]) -> Key | None:
+    """Return the key if the steps begin with ``["key"]`` or ``.get("key")``."""
+    if _straight(steps, "LOAD_CONST", "BINARY_OP") and steps[1].argument == "[]":
+        key = steps[0].argument
+    elif _straight(steps, "LOAD_ATTR", "LOAD_CONST") and steps[0].argument == "get":
+        key = steps[1].argument if _ends_call(steps[2:], 1) else None
+    else:
+        return None
+    return Key(key) if type(key) is str else None
+
+
+def _ends_call(steps: list[_Step], given: int) -> bool:
+    """Say whether the steps call with the arguments given so far, and at most a constant more."""
+    if _straight(steps, "LOAD_CONST"):
+        steps, given = steps[1:], given + 1
+    return _straight(steps, "CALL") and steps[0].argument == given
+
+
+def _probed(steps: list[_Step]) -> str | None:
+    """Return the name if the steps begin with ``getattr(x, "name")`` or ``hasattr(x, "name")``."""
+    if steps[0].argument not in ("getattr", "hasattr") or steps[0].name != "LOAD_GLOBAL":
+        return None
+    is_simple = any(_straight(steps[1:], load, "LOAD_CONST") for load in (*_LOADS, "LOAD_FAST"))
+    return steps[2].argument if is_simple and _ends_call(steps[3:], 2) else None
+
+
+def _is_tally(following: list[_Step]) -> bool:
     """Say whether what was just loaded is only logged to, as in ``n += 1`` or ``log.append(x)``.
 
     Guarding that would have each signature's trace undo all the others.
     """
-    words = [f"{step.opname} {step.argrepr}" for step in following]
-    return bool(_TALLY.match(",".join(words)))
+    if not following or following[0].name not in ("LOAD_ATTR", "LOAD_CONST"):
+        return False
+    return bool(_TALLY.match("".join(f"{step.name} {step.argument}," for step in following)))
+
+
+@functools.lru_cache(4096)
+def _read(code: CodeType) -> _Reading:
+    reading, steps = _Reading({code.co_name}), _steps(code)
+    for constant in code.co_consts:
+        items = constant if isinstance(constant, tuple) else [constant]
+        reading.texts.update(item for item in items if isinstance(item, str))
+    for i, (name, argument, _) in enumerate(steps):
+        following = steps[i + 1 : i + 8]
+        if name in _LOADS and _is_tally(following):
+            reading.stores.add(argument)
+            continue
+        if name in _LOADS:
+            if name == "LOAD_GLOBAL":
+                reading.globals.add(argument)
+            elif name == "LOAD_ATTR":
+                reading.attributes.add(argument)
+            if probed := _probed(steps[i : i + 5]):
+                reading.attributes.add(probed)
+                reading.uses |= {(probed, None), ("AttributeError", None)}
+            else:
+                reading.uses.add((argument, _subscript(following)))
+        elif name == "IMPORT_NAME":
+            reading.modules.add("." * steps[i - 2].argument + argument)
+        elif name == "MATCH_CLASS":
+            reading.uses.add(("getattr", None))
+        elif name in ("STORE_GLOBAL", "STORE_ATTR") or (
+            name == "STORE_DEREF" and argument in code.co_freevars
+        ):
+            reading.stores.add(argument)
+        elif name == "STORE_SUBSCR" or (name == "BINARY_OP" and argument.endswith("=")):
+            reading.writes_in_place |= not _ends_tally(steps, i)
+        if key := _subscript(steps[i : i + 4]):
+            reading.uses.add((key, _subscript(following[1:]) if name == "LOAD_CONST" else None))
+    return reading
+
+
+def _ends_tally(steps: list[_Step], i: int) -> bool:
+    """Say whether a write belongs to a tally, which is then noted as a store to its name."""
+    return any(
+        steps[start].name in _LOADS and _is_tally(steps[start + 1 : start + 8])
+        for start in ((i - 9,) if steps[i].name == "STORE_SUBSCR" else (i - 2, i - 6))
+        if start >= 0 and steps[start + 1].name == "LOAD_CONST"
+    )
 
 
 class Names:
@@ -105,21 +181,26 @@ class Names:
     def __init__(self, ran: Iterable[tuple[CodeType, dict[str, Any]]]) -> None:
         self.attributes = {"__wrapped__"}
         self.modules: set[str] = set()
+        self.texts: set[str] = set()
+        self.stores: set[str] = set()
+        self.writes_in_place = False
         self._subscripts: dict[Link, set[Key | None]] = defaultdict(set)
-        stores: set[Link] = set()
         for code, space in ran:
             reading, package = _read(code), space.get("__package__")
             self.attributes |= reading.attributes
-            stores |= reading.stores
+            self.texts |= reading.texts
+            self.stores |= reading.stores
+            self.writes_in_place |= reading.writes_in_place
             for name in reading.modules:
                 with contextlib.suppress(ImportError):
                     self.modules.add(importlib.util.resolve_name(name, package))
             for link, key in reading.uses:
                 self._subscripts[link].add(key)
+        if "format" in self:  # as in "{0.rate}".format(config)
+            self.attributes.update(re.findall(r"\.(\w+)", " ".join(self.texts)))
         self.reflects = not _REFLECTION.isdisjoint(self._subscripts)
         self.probes = self.reflects or "AttributeError" in self  # for attributes that are absent
-        self.reads_namespace = "globals" in self
-        self.may_keep_state = any(link in self for link in (*stores, "next"))
+        self.writes_in_place |= not _WRITERS.isdisjoint([*self._subscripts, *self.texts])
 
     def __contains__(self, link: Link) -> bool:
         return link in self._subscripts

@@ -8,14 +8,15 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from ccvnn import primitives as p
-from ccvnn.graph import Graph, Node, Spec, postorder
-from ccvnn.trace._guards import Guards, Watcher
+from ccvnn.graph import Graph, Node, Spec, collector, postorder
+from ccvnn.trace._guards import Guards
 from ccvnn.trace.captures import Captures
 from ccvnn.trace.context import Trace, begin_operation
 from ccvnn.trace.random import HOW_TO_DRAW, Draw, TracedGenerator
 from ccvnn.trace.symbol import argument, lift
 from ccvnn.trace.tree import fixed_values, flatten, unflatten
 from ccvnn.trace.variable import Variable
+from ccvnn.trace.watcher import Watcher
 
 
 class Argument(NamedTuple):
@@ -23,6 +24,7 @@ class Argument(NamedTuple):
 
     spec: Spec
     weak: bool = False
+    truth: bool | None = None  # of a Python bool, which the function receives as it is
 
 
 @dataclass(slots=True, eq=False)
@@ -40,59 +42,89 @@ class Recording:
     variables: list[Variable]
     updates: list[int]
     guards: Guards
+    copies: list[Any]  # see Trace.copies
+    doubt: str | None  # why it must be traced again at each call, if it must
+    is_on_trial: bool  # the next call traces again, to see if that changes what the guards check
+
+    def is_current(self) -> bool:
+        """Say whether the function would surely leave the same trace now."""
+        return not (self.doubt or self.is_on_trial) and self.guards.hold()
+
+
+class _Attempt(NamedTuple):
+    recording: Recording
+    generators: list[Any]  # that the function captured
+    may_vary_in_body: bool  # in a loop, say, whose body is traced once but runs many times
 
 
 def record(
-    function: Callable[..., Any], structure: tuple[Any, ...], arguments: Sequence[Argument | None]
+    function: Callable[..., Any],
+    structure: tuple[Any, ...],
+    arguments: Sequence[Argument | None],
+    previous: Recording | None = None,
 ) -> Recording:
-    """Trace a function on the ``(args, kwargs)`` that have this structure and these leaves."""
-    generators = _global_generators()
-    first, captures = _record_without_draws(function, structure, arguments, generators)
-    found = _global_generators() + captures.generators
-    if set(map(id, found)) <= set(map(id, generators)) and not captures.names.may_keep_state:
-        return first
-    # What a function captures is only known after a trace, so it takes a second to see it move.
-    second, _ = _record_without_draws(function, structure, arguments, found)
-    if _outline(first.graph) != _outline(second.graph):
+    """Trace a function on the ``(args, kwargs)`` that have this structure and these leaves.
+
+    What a function captures is only known after a trace, so it takes a second to see it move. Where
+    it can, that waits for the next call, which passes the first as `previous`. A function that uses
+    up its state then runs once for each call, as in Python.
+    """
+
+    def attempt(generators: list[Any], previous: Recording | None) -> _Attempt:
+        witness = previous.guards if previous and previous.guards.hold() else None
+        before = _states(generators)
+        made = _record_once(function, structure, arguments)
+        if _states(generators) != before:
+            raise _frozen_draws()
+        if witness is not None and made.recording.is_on_trial:
+            made.recording.is_on_trial = False
+            if changed := witness.changed():
+                made.recording.doubt = f"it changes `{changed}`, which it also reads"
+        return made
+
+    first = attempt(_global_generators(), previous)
+    if not first.generators and not first.may_vary_in_body:
+        return first.recording
+    second = attempt(_global_generators() + first.generators, first.recording).recording
+    is_stateful = first.may_vary_in_body or first.recording.is_on_trial
+    if is_stateful and not are_alike(first.recording.graph, second.graph):
         raise TypeError(
-            "the function changes a value that it captured and also uses, but a compiled function "
-            "would not change it again. Take the value as an argument, and return the new one"
+            "the function changes a value that it captured and also uses, or reads one that keeps "
+            "changing, so it cannot be traced once for all the steps of a loop, a branch or a "
+            "vmap, nor beside a captured generator. Take the value as an argument"
         )
     return second
 
 
-def _record_without_draws(
-    function: Callable[..., Any],
-    structure: tuple[Any, ...],
-    arguments: Sequence[Argument | None],
-    generators: list[Any],
-) -> tuple[Recording, Captures]:
-    before = _states(generators)
-    recording, captures, seeded = _record_once(function, structure, arguments)
-    if seeded or _states(generators) != before:
-        raise TypeError(
-            "the function draws random numbers that would be frozen into the compiled code. "
-            + HOW_TO_DRAW
-        )
-    return recording, captures
+def _frozen_draws() -> TypeError:
+    return TypeError(
+        "the function draws random numbers that would be frozen into the compiled code. "
+        + HOW_TO_DRAW
+    )
+
+
+def are_alike(first: Graph, second: Graph) -> bool:
+    """Say whether two graphs apply the same ops to the same constants, from the same lines."""
+    return _outline(first) == _outline(second)
 
 
 def _outline(value: Any) -> Any:
-    """Return what two traces have in common if they left the same ops on the same constants."""
     if isinstance(value, tuple):
         return list(map(_outline, value))
     if not isinstance(value, Graph):
         return value
-    unique = p.placeholder, p.alias, p.recall
-    return [
-        (node.op, node.spec, node.op in unique or list(map(_outline, node.params)))
-        for node in postorder(value.outputs)
-    ]
+    numbers = {node: i for i, node in enumerate(value.inputs)}
+    outline: list[Any] = [node.spec for node in value.inputs]
+    for node in postorder(value.outputs, cuts=numbers):
+        numbers[node] = len(numbers)
+        params = None if node.op in (p.alias, p.recall) else _outline(node.params)  # serial numbers
+        outline.append((node.op, node.spec, node.source, params, [numbers[x] for x in node.inputs]))
+    return outline, [numbers[node] for node in value.outputs]
 
 
 def _record_once(
     function: Callable[..., Any], structure: tuple[Any, ...], arguments: Sequence[Argument | None]
-) -> tuple[Recording, Captures, bool]:
+) -> _Attempt:
     inputs: list[Node] = []
     leaves: list[Any] = []
     for each in arguments:
@@ -100,12 +132,14 @@ def _record_once(
             leaves.append(TracedGenerator(len(leaves) - len(inputs)))
         else:
             inputs.append(p.placeholder(each.spec))
-            leaves.append(argument(inputs[-1], weak=each.weak))
+            symbol = argument(inputs[-1], weak=each.weak)
+            leaves.append(symbol if each.truth is None else each.truth)
     args, kwargs = unflatten(structure, leaves)
     passed = flatten((args, kwargs))
 
     with Trace() as trace:
-        with Watcher() as watcher:
+        # The collector's callbacks and finalizers would be watched too.
+        with collector.paused(), Watcher(trace) as watcher:
             results, result_structure = flatten(function(*args, **kwargs))
         _check_unchanged(flatten((args, kwargs)), passed)
         _check_returnable(result_structure)
@@ -123,7 +157,11 @@ def _record_once(
         )
 
     ran = list(watcher.ran.values())
-    captures = Captures([function, *fixed_values(structure), *trace.watched.values()], ran)
+    # This is where the system's entropy comes from, as in default_rng() without a seed.
+    if any(code.co_qualname.startswith("SystemRandom.") for code, _ in ran):
+        raise _frozen_draws()
+    roots = [function, *fixed_values(structure), *trace.watched.values()]
+    captures = Captures(roots, ran, watcher.mutated)
     recording = Recording(
         Graph(tuple(inputs), tuple(outputs)),
         result_structure,
@@ -132,10 +170,12 @@ def _record_once(
         list(trace.reads),
         [positions[variable] for variable in trace.writes],
         captures.guards,
+        trace.copies,
+        doubt=captures.doubt or watcher.doubt(),
+        is_on_trial=captures.may_keep_state,
     )
-    # This is where the system's entropy comes from, as in default_rng() without a seed.
-    seeded = any(code.co_qualname.startswith("SystemRandom.") for code, _ in ran)
-    return recording, captures, seeded
+    may_vary = watcher.unknown_in_body or (trace.has_bodies and captures.may_keep_state)
+    return _Attempt(recording, captures.generators, may_vary)
 
 
 def _check_unchanged(now: tuple[list[Any], Any], then: tuple[list[Any], Any]) -> None:

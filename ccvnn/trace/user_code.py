@@ -2,40 +2,61 @@
 
 import contextlib
 import functools
+import importlib.util
 import os
 import sys
 import traceback
 from collections.abc import Iterator
-from types import FrameType
+from types import FrameType, ModuleType
 
 import numpy as np
 
 from ccvnn.graph import Source
 
 _STANDARD = os.path.dirname(os.__file__) + os.sep
-_PACKAGES = tuple(
-    folder + os.sep for folder in (os.path.dirname(os.path.dirname(__file__)), *np.__path__)
-)
-_LIBRARIES = frozenset(("ccvnn", "numpy", "scipy"))
+_OURS = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_INSTALLED = ("site-packages", "dist-packages")
 
 
 class NeedsValueError(TypeError):
     """Python asked for a value that is not known while tracing."""
 
 
+@functools.cache
+def _library_folders() -> tuple[str, ...]:
+    specs = filter(None, map(importlib.util.find_spec, ("numpy", "pandas", "scipy")))
+    folders = [folder for spec in specs for folder in spec.submodule_search_locations or ()]
+    return _OURS, *(folder + os.sep for folder in folders)
+
+
+def is_our_file(file: str) -> bool:
+    """Say whether a file belongs to this package."""
+    return file.startswith(_OURS)
+
+
 @functools.lru_cache(4096)
 def is_library_file(file: str) -> bool:
-    """Say whether a file belongs to Python itself, NumPy, SciPy or us."""
-    if file.startswith((*_PACKAGES, "<frozen ")) or file.endswith((".pyx", ".pxd")):
+    """Say whether a file belongs to Python itself, NumPy, SciPy, pandas or us."""
+    if file.startswith((*_library_folders(), "<frozen ")) or file.endswith((".pyx", ".pxd")):
         return True
-    _, installed, rest = file.rpartition("-packages" + os.sep)
-    return rest.partition(os.sep)[0] in _LIBRARIES if installed else file.startswith(_STANDARD)
+    return file.startswith(_STANDARD) and not file.removeprefix(_STANDARD).startswith(_INSTALLED)
+
+
+def _file_of(module: str | None) -> str:
+    # Not by getattr, which would load a lazy module.
+    found = sys.modules.get(module) if isinstance(module, str) else None
+    space = object.__getattribute__(found, "__dict__") if isinstance(found, ModuleType) else {}
+    return space.get("__file__") or ""
 
 
 def is_library_module(name: str | None) -> bool:
-    """Say whether the module of this name belongs to Python itself, NumPy, SciPy or us."""
-    file = getattr(sys.modules.get(name or ""), "__file__", None)
-    return is_library_file(file) if file else name in sys.builtin_module_names
+    """Say whether the module of this name is in a library's file, or is built into Python."""
+    return is_library_file(file) if (file := _file_of(name)) else name in sys.builtin_module_names
+
+
+def is_installed(module: str | None) -> bool:
+    """Say whether the module of this name belongs to an installed package."""
+    return any(folder in _INSTALLED for folder in _file_of(module).split(os.sep))
 
 
 def calling_line() -> Source | None:

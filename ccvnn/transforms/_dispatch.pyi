@@ -17,8 +17,15 @@ class Compiled:
     recording: Recording
     executable: Executable
     target: Target
+    constants: list[NDArray[Any]]
+    is_lasting: bool
     def __init__(
-        self, recording: Recording, executable: Executable, target: Target, arguments: Arguments
+        self,
+        recording: Recording,
+        executable: Executable,
+        constants: list[NDArray[Any]],
+        target: Target,
+        arguments: Arguments,
     ) -> None: ...
     def inputs(self, arguments: Arguments) -> list[NDArray[Any]]: ...
     def run(self, inputs: list[NDArray[Any]]) -> Any: ...
@@ -30,6 +37,7 @@ class Dispatcher:
     _integers_are_static: bool
     _reads_lists: bool
     _takes_out: bool
+    _calls: int
     def __init__(self, function: Callable[..., Any], static: Iterable[int | str]) -> None: ...
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any: ...
     def _look_up(

@@ -31,6 +31,8 @@ cdef list FLAT_CALLS = [flatten(((0.0,) * n, {}))[1] for n in range(9)]
 cdef enum:
     ARRAY
     NUMBER
+    TRUE
+    FALSE
     GENERATOR
 
 
@@ -52,8 +54,10 @@ cdef class Arguments:
             leaf, kinds[i] = leaves[i], ARRAY
             if is_ready(leaf):
                 continue
-            if type(leaf) is float or type(leaf) is int or type(leaf) is bool:
+            if type(leaf) is float or type(leaf) is int:
                 kinds[i], leaves[i] = NUMBER, number(leaf)
+            elif type(leaf) is bool:
+                kinds[i], leaves[i] = TRUE if leaf else FALSE, number(leaf)
             elif is_generator(leaf):
                 kinds[i], self.generators = GENERATOR, [*(self.generators or ()), leaf]
             else:
@@ -87,8 +91,9 @@ cdef class Arguments:
     def signature(self):
         """Return what a trace knows of each leaf."""
         specs = iter([Spec(array.shape, checked_dtype(array.dtype)) for array in self.arrays])
+        truths = {TRUE: True, FALSE: False}
         return tuple([
-            None if kind == GENERATOR else Argument(next(specs), kind == NUMBER)
+            None if kind == GENERATOR else Argument(next(specs), kind != ARRAY, truths.get(kind))
             for kind in self.kinds
         ])
 
@@ -132,12 +137,16 @@ cdef class Compiled:
 
     cdef readonly object recording, target
     cdef readonly Executable executable
+    cdef readonly list constants  # which the executable takes as its last inputs
+    cdef readonly bint is_lasting  # or else it serves for one call
     cdef Guards guards
     cdef list draws, variables, updated, weak
     cdef tuple structure, called_with
     cdef bytes layout
 
-    def __init__(self, recording, Executable executable, target, Arguments arguments):
+    def __init__(self, recording, Executable executable, constants, target, Arguments arguments):
+        self.constants = constants
+        self.is_lasting = not (recording.doubt or recording.is_on_trial)
         self.called_with, self.layout = arguments.structure, arguments.layout
         self.recording, self.executable, self.target = recording, executable, target
         self.guards, self.draws, self.weak = recording.guards, recording.draws, recording.weak
@@ -166,7 +175,8 @@ cdef class Compiled:
 
     cpdef object run(self, list inputs):
         """Run the program and return the function's result."""
-        cdef list outputs = self.executable.run(inputs)
+        cdef list outputs = self.executable.run(
+            inputs + self.constants if self.constants else inputs)
         for i in self.weak:
             outputs[i] = outputs[i].item()
         return unflatten(self.structure, outputs)
@@ -185,6 +195,7 @@ cdef class Dispatcher:
     cdef public bint _integers_are_static
     cdef public bint _reads_lists  # as arrays, not as containers
     cdef public bint _takes_out
+    cdef readonly Py_ssize_t _calls
     cdef Compiled latest
 
     def __init__(self, function, static):
@@ -213,6 +224,7 @@ cdef class Dispatcher:
 
     cdef Compiled find(self, Arguments arguments, tuple args, dict kwargs):
         cdef Compiled compiled = self.latest
+        self._calls += 1
         try:
             self.read(arguments, args, kwargs)
             # Comparing with the last call is quicker than hashing.
@@ -221,7 +233,7 @@ cdef class Dispatcher:
                     or compiled.called_with == arguments.structure)):
                 compiled = self._programs.get(key_of(arguments))
             if (compiled is None or compiled.target is not thread_settings["target"]
-                    or not compiled.guards.hold()):
+                    or not compiled.is_lasting or not compiled.guards.hold()):
                 compiled = self._compile(key_of(arguments), arguments)
         except (TypeError, ValueError, IndexError, AttributeError, OverflowError) as error:
             if self._adapts_to(error):

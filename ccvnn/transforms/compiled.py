@@ -7,20 +7,22 @@ import time
 import timeit
 from collections.abc import Callable, Iterable, Sequence
 from types import MethodType
-from typing import Any, TypeVar
+from typing import Any
 
+from ccvnn import primitives as p
 from ccvnn.compiler import Program, compile_graph
 from ccvnn.compiler.layout import dense_strides
 from ccvnn.compiler.profile import Profile, summarize
 from ccvnn.compiler.report import describe
 from ccvnn.cpu import Executable, threads
-from ccvnn.graph import Graph, collector
+from ccvnn.graph import Graph, collector, postorder, substitute
 from ccvnn.trace import NeedsValueError, Recording, Variable, active_trace, record
+from ccvnn.trace.copies import SHARED_BYTES
+from ccvnn.trace.recording import are_alike
 from ccvnn.transforms._dispatch import Arguments, Compiled, Dispatcher
+from ccvnn.transforms.cache import Cache
 
-T = TypeVar("T")
 PROFILE_SECONDS = 0.2
-MAX_SIGNATURES = 64  # for each function; the oldest is dropped
 
 
 class Jitted(Dispatcher):
@@ -33,12 +35,17 @@ class Jitted(Dispatcher):
 
     def __init__(self, function: Callable[..., Any], static: Iterable[int | str] = ()) -> None:
         super().__init__(function, static)
-        self._recordings: dict[Any, Recording] = {}
+        self._cache = Cache(self._programs)
         functools.update_wrapper(self, function, updated=())
 
     def explain(self, *args: Any, **kwargs: Any) -> str:
-        """Describe the program for these arguments: its regions, their kernels, and its memory."""
-        return describe(self.program(*args, **kwargs))
+        """Describe the program for these arguments: its regions, their kernels, and its memory.
+
+        If the function has to be traced again at each call, the first line says why.
+        """
+        compiled, _ = self._look_up(args, kwargs)
+        text, doubt = describe(compiled.executable.program), compiled.recording.doubt
+        return f"traced again at each call, because {doubt}\n{text}" if doubt else text
 
     def profile(self, *args: Any, **kwargs: Any) -> Profile:
         """Run the program for a fifth of a second, and say where its time goes.
@@ -46,7 +53,7 @@ class Jitted(Dispatcher):
         Parameters and states that it would update are left as they are.
         """
         compiled, arguments = self._look_up(args, kwargs)
-        executable, inputs = compiled.executable, list(compiled.inputs(arguments))
+        executable, inputs = compiled.executable, compiled.inputs(arguments) + compiled.constants
         for i in compiled.recording.updates:
             inputs[i] = Variable(inputs[i]).array
         end = time.perf_counter() + PROFILE_SECONDS
@@ -67,15 +74,36 @@ class Jitted(Dispatcher):
         return self._look_up(args, kwargs)[0].recording.graph
 
     def _compile(self, key: Any, arguments: Arguments) -> Compiled:
-        leaves = arguments.signature()
-        recording = self._recordings.get((arguments.structure, leaves))
-        if recording is None or not recording.guards.hold():
-            recording = record(self.function, arguments.structure, leaves)
-            _remember(self._recordings, (arguments.structure, leaves), recording)
-        target = threads.target
-        strides = [array.strides for array in arguments.arrays]
-        executable = build(recording.graph, strides, recording.updates, target)
-        return _remember(self._programs, key, Compiled(recording, executable, target, arguments))
+        signature = arguments.structure, arguments.signature()
+        previous = recording = self._cache.recordings.get(signature)
+        cause = self._cache.cause_of_trace(signature)
+        if recording is None or not recording.is_current():
+            recording = record(self.function, *signature, previous)
+        target, old = threads.target, self._programs.get(key)
+        if old and old.target is target and _serves(old.recording, recording):
+            executable, constants = old.executable, old.constants
+        else:
+            graph, constants = self._without_large_constants(recording.graph)
+            strides = [array.strides for array in arguments.arrays]
+            executable = build(graph, strides, recording.updates, target)
+            cause = cause or recording.doubt
+        compiled = Compiled(recording, executable, constants, target, arguments)
+        self._cache.keep(key, signature, compiled)
+        self._cache.count_trace(self, cause, self._calls)
+        return compiled
+
+    def _without_large_constants(self, graph: Graph) -> tuple[Graph, list[Any]]:
+        """Make large constants the last inputs, so that no program needs a copy of its own."""
+        inputs: dict[tuple[Any, ...], Any] = {}
+        replacements = {}
+        for node in () if self._takes_out else postorder(graph.outputs):
+            if node.op is p.constant and node.size * node.dtype.itemsize >= SHARED_BYTES:
+                if node.params not in inputs:
+                    inputs[node.params] = p.placeholder(node.spec), p.constant.value(node)
+                replacements[node] = inputs[node.params][0]
+        outputs = tuple(substitute(graph.outputs, replacements))
+        added = [node for node, _ in inputs.values()]
+        return Graph((*graph.inputs, *added), outputs), [value for _, value in inputs.values()]
 
     def _adapts_to(self, error: Exception) -> bool:
         """Change so as to avoid an error, if that is possible, and say so."""
@@ -127,11 +155,9 @@ def build(graph: Graph, strides: Sequence[Any], updates: Sequence[int], target: 
     return Executable(compile_graph(graph, [*strides, *rest], target, updates), target.threads)
 
 
-def _remember(cache: dict[Any, T], key: Any, value: T) -> T:
-    cache[key] = value
-    for oldest in list(cache)[:-MAX_SIGNATURES]:
-        cache.pop(oldest, None)
-    return value
+def _serves(old: Recording, new: Recording) -> bool:
+    """Say whether one recording's program computes another."""
+    return old.updates == new.updates and are_alike(old.graph, new.graph)
 
 
 def check_callable(function: Any, name: str) -> None:
@@ -151,8 +177,8 @@ def jit(
     """Compile a NumPy function.
 
     The function is traced once for each signature: the structure of its arguments, and their
-    shapes and dtypes. Python numbers are inputs like arrays, so new values do not recompile. It is
-    traced again if a value that it captured has changed.
+    shapes and dtypes. Python's floats and integers are inputs like arrays, so new values do not
+    recompile. It is traced again if a value that it captured has changed, or cannot be checked.
 
     Parameters
     ----------

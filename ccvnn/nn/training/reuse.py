@@ -6,6 +6,7 @@ of those objects are then all that a trace can depend on.
 
 import dataclasses
 import functools
+import inspect
 from collections.abc import Hashable
 from types import FunctionType
 from typing import Any
@@ -14,9 +15,9 @@ import numpy as np
 
 from ccvnn.cpu import threads
 from ccvnn.trace import Variable
-from ccvnn.trace._guards import Guards
+from ccvnn.trace._guards import Guards, members
 from ccvnn.trace.captures import Captures
-from ccvnn.trace.user_code import calling_line
+from ccvnn.trace.user_code import calling_line, is_library_module
 from ccvnn.transforms._dispatch import Arguments, Compiled
 from ccvnn.transforms.compiled import Jitted
 
@@ -30,8 +31,28 @@ def is_ours(function: Any) -> bool:
     return getattr(function, "__globals__", {}).get("__name__", "").startswith("ccvnn.")
 
 
+def _is_patch(method: FunctionType) -> bool:
+    """Say whether a method of one of our classes, or what it decorates, is the user's code."""
+    functions = method, inspect.unwrap(method)
+    homes = [getattr(each, "__globals__", {}).get("__name__") for each in functions]
+    return not all(map(is_library_module, homes))
+
+
 class _UnknownError(Exception):
     """Something is not ours, so it may behave differently from its look-alike."""
+
+
+class _Identity:
+    """Makes any value a key, equal only for that very value."""
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+    def __hash__(self) -> int:
+        return id(self.value)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Identity) and self.value is other.value
 
 
 class Outline:
@@ -41,14 +62,23 @@ class Outline:
         self.objects: list[Any] = []
         self.variables: dict[Variable, int] = {}
         self._numbers: dict[int, int] = {}
+        self._classes: dict[type, Any] = {}
         self._describe(root)
         self.key = tuple(map(self._attributes, self.objects))  # which grows
 
     def _attributes(self, value: Any) -> Any:
         unread = getattr(value, "_NOT_TRACED", ())
-        return type(value), self._describe(
-            {k: v for k, v in vars(value).items() if k not in unread}
-        )
+        read = {name: each for name, each in vars(value).items() if name not in unread}
+        return type(value), self._members(type(value)), self._describe(read)
+
+    def _members(self, kind: type) -> tuple[Any, ...]:
+        """Describe a class of ours, which the user may have patched."""
+        if kind not in self._classes:
+            found = members(kind, None)
+            if any(_is_patch(each) for each in found if isinstance(each, FunctionType)):
+                raise _UnknownError
+            self._classes[kind] = tuple(map(_Identity, found[1::2]))
+        return self._classes[kind]
 
     def _describe(self, value: Any) -> Any:
         kind = type(value)
@@ -102,12 +132,13 @@ class Reusing(Jitted):
         if not place:
             compiled = super()._compile(key, arguments)
             numbers = [outline.variables.get(each) for each in compiled.recording.variables]
-            if None not in numbers:  # the variables are left out, or they would outlive the model
+            if compiled.is_lasting and None not in numbers:
+                # The variables are left out, or they would outlive the model.
                 bare = dataclasses.replace(compiled.recording, variables=[], guards=Guards(()))
-                place.append((bare, numbers, compiled.executable))
+                place.append((bare, numbers, compiled.executable, compiled.constants))
             return compiled
-        (bare, numbers, executable), variables = place[0], list(outline.variables)
-        guards = Captures(outline.objects, []).guards
+        (bare, numbers, executable, constants), variables = place[0], list(outline.variables)
+        guards = Captures(outline.objects).guards
         ours = dataclasses.replace(bare, variables=[variables[i] for i in numbers], guards=guards)
-        self._programs[key] = Compiled(ours, executable, target, arguments)
+        self._programs[key] = Compiled(ours, executable, constants, target, arguments)
         return self._programs[key]

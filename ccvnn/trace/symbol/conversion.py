@@ -8,8 +8,9 @@ from numpy.typing import DTypeLike
 
 from ccvnn import primitives as p
 from ccvnn.foreign import to_numpy
-from ccvnn.graph import Dim, Node, Shape
+from ccvnn.graph import Dim, Node, Shape, Spec
 from ccvnn.trace.context import active_trace, begin_operation
+from ccvnn.trace.copies import SHARED_BYTES, shared_bytes
 from ccvnn.trace.symbol.classes import Symbol, argument, is_weak, wrap
 
 _WEAK_TYPES = {"b": bool, "i": int, "f": float}
@@ -112,6 +113,9 @@ def _constant(array: np.ndarray[Any, Any]) -> Node:
         bits = array.view(f"u{array.itemsize}")
         if bits.flat[0] == bits.flat[-1] and (bits == bits.flat[0]).all():
             return p.broadcast(p.constant(array.flat[0]), array.shape)
+    if array.nbytes >= SHARED_BYTES and (trace := active_trace.get()):
+        trace.copies.append(copy := shared_bytes(array))
+        return p.constant.node((), Spec(array.shape, array.dtype), copy.base)
     return p.constant(array)
 
 
