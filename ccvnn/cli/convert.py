@@ -39,7 +39,10 @@ def convert(source: Path, target: Path, codec: str | None, force: bool) -> int:
             _write_store(draft, tensors, names, codec)
             if unreadable and codec:
                 notes.append(f"copied unchanged, as they cannot be decoded: {_some(unreadable)}")
-        if isinstance(tensors, Store) and (others := tensors.other_tables()):
+        others = tensors.other_tables() if isinstance(tensors, Store) else []
+        if suffix not in ARCHIVE_CODECS:
+            others = [table for table in others if table != "ccvnn_models"]
+        if others:
             notes.append(f"tables not copied: {_some(others)}")
         if metadata and suffix != ".safetensors":
             notes.append("the header's metadata is not copied")
@@ -77,3 +80,5 @@ def _write_store(path: Path, source: Source, names: Iterable[str], codec: str | 
             else:
                 form = info.format or "NHWC"
                 store.write(name, source.read(name), codec, format=form, device=info.device)
+        if isinstance(source, Store):
+            store._copy_models_from(source)

@@ -1,4 +1,4 @@
-"""The tables of a tensor file: ccv's two, and our side table. See docs/file-format.md."""
+"""The tables of a tensor file: ccv's two, and our side tables. See docs/file-format.md."""
 
 VERSION = 1  # of the entries that we write in the side table
 
@@ -10,6 +10,9 @@ PRIMARY KEY (name, part))"""
 
 ENTRIES = """CREATE TABLE IF NOT EXISTS main.ccvnn_tensors (name TEXT, version INTEGER, \
 dtype TEXT, shape TEXT, checksums BLOB, PRIMARY KEY (name)) WITHOUT ROWID"""
+
+# What `ccvnn.nn` knows of a model besides its tensors. Only a checkpoint has it.
+MODELS = "CREATE TABLE IF NOT EXISTS main.ccvnn_models (name TEXT PRIMARY KEY, description TEXT)"
 
 # The triggers run in whichever program changes a row, so an entry never outlives what it describes.
 # Old files keep some names as numbers, hence the casts.

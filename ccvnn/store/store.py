@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
-from ccvnn.store import codecs, dtypes, external, reading, writing
+from ccvnn.store import codecs, dtypes, external, reading, schema, writing
 from ccvnn.store.database import Database, Source
 from ccvnn.store.errors import FormatError
 from ccvnn.store.reading import Info
@@ -150,6 +150,13 @@ class Store(MutableMapping[str, NDArray[Any]]):
         with source._database.transaction(write=False), self._database.transaction(write=True):
             self._database.create_tables()
             writing.copy(self._database, source._header(name))
+
+    def _copy_models_from(self, source: "Store") -> None:
+        """Copy the descriptions of models, within a transaction on both stores."""
+        if "ccvnn_models" in source.other_tables():
+            self._database.run(schema.MODELS)
+            for row in source._database.run("SELECT name, description FROM main.ccvnn_models"):
+                self._database.run("REPLACE INTO main.ccvnn_models VALUES (?, ?)", *row)
 
     def check(self) -> None:
         """Raise `FormatError` if the database's own structure is damaged. Reading checks rows."""

@@ -9,6 +9,7 @@ import safetensors.numpy
 
 import ccvnn
 from ccvnn.cli import main
+from ccvnn.store import schema
 from tests.store.helpers import assert_same, noise, put, snapshot, sql
 
 TENSORS = {
@@ -142,3 +143,15 @@ def test_it_runs_as_a_module(path):
 def test_an_archive_of_dates_and_records_equals_itself(run):
     np.savez("a.npz", days=np.array(["NaT"], "M8[D]"), records=np.array([(np.nan, 1)], "f4,i4"))
     assert run("diff a.npz a.npz") == (0, "")
+
+
+@pytest.mark.parametrize("options", [[], ["--codec", "zip"]])
+def test_convert_keeps_the_descriptions_of_models(path, capsys, options):
+    ccvnn.save(path, {"x": np.zeros(99)})
+    sql(path, schema.MODELS)
+    sql(path, "INSERT INTO ccvnn_models VALUES ('', '{}')")
+    assert main(["convert", str(path), str(copy := path.with_name("copy")), *options]) == 0
+    assert sql(copy, "SELECT * FROM ccvnn_models") == [("", "{}")]
+    assert not capsys.readouterr().err
+    assert main(["convert", str(path), f"{copy}.npz"]) == 0
+    assert "ccvnn_models" in capsys.readouterr().err
