@@ -1,11 +1,14 @@
 """Derivatives that exist where the usual formula fails."""
 
 import itertools
+import math
 
 import numpy as np
 import pytest
 
+import ccvnn
 from ccvnn import grad, hessian, jvp, vmap
+from tests.checks import assert_same
 
 RNG = np.random.default_rng(0)
 
@@ -93,3 +96,170 @@ def test_a_large_determinant_raises_rather_than_cancel():
     a = RNG.normal(size=(20, 19)) @ RNG.normal(size=(19, 20))
     with pytest.raises(np.linalg.LinAlgError):
         jvp(grad(np.linalg.det), (a,), (np.eye(20),))
+
+
+# Impossible states
+
+
+@pytest.mark.parametrize("order", [1, 2])
+def test_a_left_to_right_markov_model(order):
+    with np.errstate(divide="ignore"):
+        moves = np.log([[0.6, 0.4, 0, 0], [0, 0.7, 0.3, 0], [0, 0, 0.5, 0.5], [0, 0, 0, 1]])
+        start = np.log([1, 0, 0, 0])
+
+    def likelihood(mean, floor=-np.inf):
+        def step(alpha, x):
+            joint = alpha[:, None] + np.maximum(moves, floor)
+            return ccvnn.ops.logsumexp(joint, 0) - (x - mean * np.arange(4)) ** 2, None
+
+        alpha, _ = ccvnn.scan(step, np.maximum(start, floor), np.array([0.1, 0.9, 1.7, 3.2]))
+        return ccvnn.ops.logsumexp(alpha)
+
+    expected = next(derivatives(lambda mean: likelihood(mean, -1000), order))(0.8)
+    assert_derivative(likelihood, 0.8, order, expected)
+
+
+def test_a_row_of_impossible_states():
+    x = np.array([[-np.inf, -np.inf], [0, -np.inf]])
+    value, pullback = ccvnn.vjp(lambda x: ccvnn.ops.logsumexp(x, 1), x)
+    assert_same((value, pullback(np.ones(2))), (x[:, 0], np.array([[0.0, 0], [1, 0]])))
+    # The true slope is 1, which a logarithm of 0 has lost.
+    assert np.isnan(grad(lambda p: np.exp(ccvnn.ops.logsumexp(np.log(p)[None])))(0.0))
+
+
+# Overflow
+
+
+def test_a_fermi_level():
+    def electrons(m):
+        return np.sum(1 / (1 + np.exp((np.array([-1, 0, 1]) - m) / 8.617e-4)))
+
+    assert_derivative(electrons, 0.0, 1, 0.25 / 8.617e-4)
+
+
+LEVEL_OFF = {
+    "logistic": (lambda z: 1 / (1 + np.exp(z)), lambda z: ccvnn.ops.sigmoid(-z)),
+    "scaled": (lambda z: 3 / (2 + 2 * np.exp(z)), lambda z: 1.5 * ccvnn.ops.sigmoid(-z)),
+    "squared": (lambda z: 1 / (1 + np.exp(z)) ** 2, lambda z: ccvnn.ops.sigmoid(-z) ** 2),
+    "swish": (lambda z: z / (1 + np.exp(z)), lambda z: z * ccvnn.ops.sigmoid(-z)),
+    "base 10": (lambda z: 1 / (1 + 10**z), lambda z: ccvnn.ops.sigmoid(-z * math.log(10))),
+    "soliton": (lambda z: 1 / np.cosh(z) ** 2, lambda z: 1 - np.tanh(z) ** 2),
+    "Planck": (lambda z: 1 / (2 + np.expm1(z)), lambda z: ccvnn.ops.sigmoid(-z)),
+    "Richards": (lambda z: (1 + np.exp(z)) ** -1.5, lambda z: ccvnn.ops.sigmoid(-z) ** 1.5),
+    "Gompertz": (lambda z: np.exp(-np.exp(z)), lambda z: np.exp(-np.exp(np.minimum(z, 9)))),
+}
+
+
+@pytest.mark.parametrize("name", LEVEL_OFF)
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_slopes_on_the_way_to_overflow_and_beyond(name, dtype):
+    x = np.arange(-0.02, 1.2, 1e-4).astype(dtype)
+    orders = [1] if name in ("Richards", "Gompertz") else [1, 2]
+    for modes in [m for n in orders for m in itertools.product([grad, forward], repeat=n)]:
+        f, safe = (lambda x, f=f: f(1000 * x) for f in LEVEL_OFF[name])
+        for mode in modes:
+            f, safe = mode(f), mode(safe)
+        assert_same(vmap(f)(x), vmap(safe)(x))
+
+
+@pytest.mark.parametrize(
+    ("f", "x", "slope"),
+    [
+        (lambda x: 1 / (1 / x), 0.0, 1),
+        (lambda x: 1 / (1 + np.exp(-np.log(x))), 0.0, 1),
+        (lambda x: 1 / (1 / x + np.exp(x)), 0.0, 1),
+        (lambda x: np.log(1 / (1 + np.exp(x))), 1000.0, -1),
+        (lambda x: np.log(1 + np.exp(x)), 1000.0, 1),
+        (lambda x: np.exp(x) / (1 + np.exp(x)) + x, 1000.0, 1),
+    ],
+)
+def test_an_infinity_never_gives_a_false_zero(f, x, slope):
+    for derivative in derivatives(f, 1):
+        assert derivative(x) == slope or np.isnan(derivative(x))
+
+
+def test_small_slopes_keep_their_digits():
+    assert_derivative(lambda x: np.log(1 / (1 + np.exp(x))), 600.0, 1, -1)
+    assert_derivative(lambda k: 1 / (1 + k * np.exp(k + 1)), 0.0, 1, -math.e)
+
+
+# Powers
+
+
+def test_mixed_derivatives_of_a_power():
+    expected = np.array([[0, 0.25], [0.25, np.log(4) ** 2]])
+    assert_same(hessian(lambda v: v[0] ** v[1])(np.array([4.0, 0])), expected)
+    assert_derivative(lambda y: grad(np.power)(4.0, y), 0.0, 1, 0.25)
+    assert_derivative(lambda y: forward(lambda x: x**y)(2.0), 0.0, 2, math.log(2))
+    assert_derivative(lambda y: grad(grad(np.power))(4.0, y), 1.0, 1, 0.25)
+    assert_same(vmap(grad(np.power))(np.array([0, np.inf, np.nan]), np.zeros(3)), np.zeros(3))
+
+
+# Corners
+
+
+def matern(x):
+    r = math.sqrt(5) * abs(x)
+    return (1 + r + r**2 / 3) * np.exp(-r)
+
+
+def huber(x):
+    inside = np.minimum(abs(x), 1)
+    return 0.5 * inside**2 + (abs(x) - inside)
+
+
+def softplus(x):
+    return np.maximum(0, x) + np.log1p(np.exp(-abs(x)))
+
+
+CURVATURES = {
+    "Matérn": (matern, -5 / 3),
+    "Huber": (huber, 1),
+    "1-norm": (lambda x: np.cos(np.linalg.norm(x * np.array([1, -2]), 1)), -9),
+    "maximum": (lambda x: np.cos(np.maximum(x, -x)), -1),
+    "two halves": (lambda x: np.fmax(x, 0) ** 2 + np.minimum(0, x) ** 2, 2),
+    "softplus": (lambda x: np.exp(softplus(x)), 1),
+    "in a branch": (lambda x: np.cos(ccvnn.cond(x < 1, lambda: abs(x), lambda: x)), -1),
+    "in a loop": (lambda x: ccvnn.scan(lambda s, _: (abs(np.sin(s)), 0), x, length=2)[0] ** 2, 2),
+}
+
+
+@pytest.mark.parametrize("name", CURVATURES)
+def test_curvature_at_a_corner(name):
+    f, expected = CURVATURES[name]
+    assert_derivative(f, 0.0, 2, expected)
+
+
+def test_the_fourth_derivative_at_a_corner():
+    assert_derivative(lambda x: np.cos(abs(x)), 0.0, 4, 1)
+
+
+def test_a_first_derivative_at_a_corner_is_the_mean_of_both_sides():
+    assert ccvnn.value_and_grad(grad(abs))(0.0) == (0, 0)
+    assert grad(lambda y: y * grad(abs)(0.0))(1.0) == 0
+    assert grad(lambda x: grad(np.cos)(x) + abs(x))(0.0) == -1
+
+
+@pytest.mark.parametrize(
+    "size",
+    [
+        np.linalg.norm,
+        lambda v: np.hypot(*v),
+        lambda v: np.std(np.append(v, -v)) * math.sqrt(2),
+        lambda v: np.linalg.norm(v, 4),
+    ],
+)
+def test_curvature_at_the_corner_of_a_norm_is_not_a_wrong_number(size):
+    def f(v):
+        return np.exp(-((size(v) / 2) ** 2))
+
+    assert_same(grad(f)(np.zeros(2)), np.zeros(2))
+    assert np.isnan(hessian(f)(np.zeros(2)).diagonal()).all()
+    for curvature in derivatives(lambda x: f(x * np.ones(2)), 2):
+        assert np.isnan(curvature(0.0))
+
+
+def test_a_stored_slope_keeps_its_corner(tmp_path):
+    path = tmp_path / "slope.safetensors"
+    ccvnn.export(path, {"slope": (grad(matern), [np.array(1.0)])})
+    assert grad(ccvnn.Bundle(path)["slope"])(np.array(0.0)) == pytest.approx(-5 / 3)

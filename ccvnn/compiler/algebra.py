@@ -11,6 +11,7 @@ import numpy as np
 from ccvnn import primitives as p
 from ccvnn.compiler.rewrite import Rewriter
 from ccvnn.graph import Graph, Node, postorder, rebuild
+from ccvnn.primitives.arithmetic import is_order_flag
 from ccvnn.primitives.spans import is_concrete
 
 # These rules keep derivatives as well as values, so they also run before differentiation.
@@ -237,6 +238,18 @@ def _is_tiny(node: Node) -> bool:
     batch = [n for label, n in enumerate(extents[:rank]) if label in left and label in right]
     count = math.prod(batch) if batch else max(extents) * (sum(n > 1 for n in node.shape) > 2)
     return count >= 16 and math.prod(extents) <= count * TINY_PRODUCT
+
+
+@last_rules.rule(p.less, p.less_equal)
+def fold_order_flag(node: Node) -> Node | None:
+    """b <= b -> True, and b < b -> False, for booleans"""
+    return p.full(node.shape, node.op is p.less_equal, node) if is_order_flag(node) else None
+
+
+@last_rules.rule(p.magnitude)
+def plain_root(node: Node) -> Node | None:
+    """magnitude(x) -> sqrt(x), which differ only in their derivatives"""
+    return p.sqrt(*node.inputs)
 
 
 @last_rules.rule(p.gather)

@@ -102,6 +102,8 @@ def log_softmax(x: Any, axis: Any = -1) -> Any:
 def logsumexp(x: Any, axis: Any = None, keepdims: bool = False) -> Any:
     """Return ``log(sum(exp(x)))`` over `axis`, which by default is all of them, as in SciPy.
 
+    A row that is all ``-inf`` gives ``-inf``, with slopes of 0.
+
     Examples
     --------
     >>> from ccvnn import ops
@@ -110,4 +112,5 @@ def logsumexp(x: Any, axis: Any = None, keepdims: bool = False) -> Any:
     """
     peak = _peak(x, axis)
     total = np.sum(np.exp(x - peak), axis, keepdims=keepdims)
-    return np.log(total) + peak.reshape(total.shape)
+    is_empty = total == 0  # such a row takes the log of 1, so that its slopes are 0 and not 0 / 0
+    return np.log(total + is_empty) + np.where(is_empty, -np.inf, peak.reshape(total.shape))

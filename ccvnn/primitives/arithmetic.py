@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ccvnn.graph import Node
-from ccvnn.primitives.elementwise import BOOL, Elementwise, Slope, elementwise, where
+from ccvnn.primitives.elementwise import BOOL, Elementwise, Slope, cast, elementwise, where
 from ccvnn.primitives.leaves import constant
 
 less = Elementwise("less", np.less, dtype=BOOL)
@@ -65,24 +65,56 @@ def sqrt(out: Node, x: Node) -> Any:
     return (Slope(0.5, over=out),)
 
 
+def by_order(at_corner: Node, first: Node | float, higher: Node) -> Node:
+    """Return one slope for first derivatives, and another for those of a higher order.
+
+    The choice is a flag, ``b <= b``, which a higher derivative turns into ``b < b``. Being made of
+    the data, it stays beside the slope in loops and bundles. The compiler folds it away.
+    """
+    return where(at_corner <= at_corner, first, higher)
+
+
+def is_order_flag(node: Node) -> bool:
+    """Say whether a node is the flag of `by_order`, in either state."""
+    if node.op not in (less, less_equal):
+        return False
+    return node.inputs[0] is node.inputs[1] and node.inputs[0].dtype == BOOL
+
+
+def slope_of_abs(x: Node) -> Node:
+    """Return the sign. For higher derivatives, 0 counts as positive and -0 as negative."""
+    is_zero = equal(x, 0)
+    return by_order(is_zero, sign(x), sign(where(is_zero, 1 / x, x)))
+
+
 @elementwise(np.absolute)
 def absolute(out: Node, x: Node) -> Any:
-    return (sign(x),)
+    return (slope_of_abs(x),)
 
 
-def _picked(a: Node, b: Node, *, lost: Node) -> Slope:
-    """The operand that was picked takes the gradient, and a tie shares it."""
-    return Slope(where(equal(a, b), constant(0.5, a.dtype), 1), only=~lost)
+def shares(a: Node, b: Node, *, of_larger: bool) -> tuple[Node, Node]:
+    """Return the slopes by two operands, where each is picked. A tie shares the gradient.
+
+    For higher derivatives it goes to one operand, on the side that `slope_of_abs` takes.
+    """
+    if a.op is constant and b.op is not constant:
+        return shares(b, a, of_larger=of_larger)[::-1]
+    is_tied, is_below = equal(a, b), 1 / (a - b) < 0
+    to_a = cast(~is_below if of_larger else is_below, a.dtype)
+    of_a, of_b = (where(is_tied, by_order(is_tied, 0.5, x), 1) for x in (to_a, 1 - to_a))
+    return of_a, of_b
 
 
 @elementwise(np.maximum)
 def maximum(out: Node, a: Node, b: Node) -> Any:
-    return _picked(a, b, lost=a < b), _picked(a, b, lost=b < a)
+    of_a, of_b = shares(a, b, of_larger=True)
+    return Slope(of_a, only=~(a < b)), Slope(of_b, only=~(b < a))
 
 
 @elementwise(np.minimum)
 def minimum(out: Node, a: Node, b: Node) -> Any:
-    return _picked(a, b, lost=b < a), _picked(a, b, lost=a < b)
+    of_a, of_b = shares(a, b, of_larger=False)
+    return Slope(of_a, only=~(b < a)), Slope(of_b, only=~(a < b))
 
 
 @elementwise(lambda x: np.maximum(x, 0))
@@ -128,6 +160,10 @@ def softplus(out: Node, x: Node) -> Any:
 
 @elementwise(np.power, cost=50)
 def power(out: Node, x: Node, y: Node) -> Any:
-    # x**0 is 1 for every x and 0**y is 0 for every positive y, so neither has a slope.
-    varies = ~(equal(x, 0) & (y > 0))
-    return Slope(y * power(x, y - 1), only=not_equal(y, 0)), Slope(out * log(x), only=varies)
+    # x**0 is 1 for every x. Where it can be, that slope is computed as 0, so that y can move it.
+    lower, by_x = power(x, y - 1), not_equal(y, 0)
+    if y.op is not constant:
+        by_x |= (absolute(lower) < np.inf) & (absolute(x) < np.inf)
+    # 0**y is 0 for every positive y, and inf**y for every negative one.
+    by_y = ~(equal(x, 0) & (y > 0))
+    return Slope(y * lower, only=by_x), Slope(out * log(where(equal(out, 0), 1, x)), only=by_y)

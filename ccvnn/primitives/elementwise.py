@@ -1,5 +1,6 @@
 """The family of element-wise ops, and the members that the family itself needs."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -8,7 +9,7 @@ from numpy.typing import DTypeLike
 
 from ccvnn.graph import Node, Op, Spec, next_serial
 from ccvnn.primitives.base import Cotangent, Loops, Primitive, aligned, broadcast_shapes
-from ccvnn.primitives.leaves import constant
+from ccvnn.primitives.leaves import constant, scalar_value
 
 BOOL = np.dtype(bool)
 
@@ -37,8 +38,14 @@ class Slope(NamedTuple):
         value, mask, zeroed = cotangent
         if self.only is not None:
             mask = self.only if mask is None else mask & self.only
-        keeps_zeros = self in ((1, None, None), (-1, None, None))
-        return Cotangent(self.scale(value), mask, zeroed and keeps_zeros)
+        return Cotangent(self.scale(value), mask, zeroed and self._keeps_zeros())
+
+    def _keeps_zeros(self) -> bool:
+        """Say whether the slope is a finite constant, by which a zero stays zero."""
+        times = scalar_value(self.times) if isinstance(self.times, Node) else self.times
+        over = 1 if self.over is None else scalar_value(self.over)
+        is_finite = isinstance(times, int | float) and math.isfinite(times)
+        return self.only is None and is_finite and over is not None and abs(over) > 0
 
 
 # Maps the result and the inputs to one partial derivative per input, None meaning zero.

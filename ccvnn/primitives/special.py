@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ccvnn.graph import Node
-from ccvnn.primitives.arithmetic import equal, exp, log, sigmoid, sign, square
+from ccvnn.primitives.arithmetic import equal, exp, log, sigmoid, slope_of_abs, square
 from ccvnn.primitives.elementwise import Elementwise, Partials, Slope, where
 from ccvnn.primitives.ufuncs import log1p
 
@@ -154,7 +154,7 @@ def kv(out: Node, n: Node, x: Node) -> Any:
 
 @Special
 def ive(out: Node, n: Node, x: Node) -> Any:
-    return _BY_ORDER, 0.5 * (ive(n - 1, x) + ive(n + 1, x)) - sign(x) * out
+    return _BY_ORDER, 0.5 * (ive(n - 1, x) + ive(n + 1, x)) - slope_of_abs(x) * out
 
 
 @Special
@@ -199,12 +199,12 @@ def k1(out: Node, x: Node) -> Any:
 
 @Special
 def i0e(out: Node, x: Node) -> Any:
-    return (i1e(x) - sign(x) * out,)
+    return (i1e(x) - slope_of_abs(x) * out,)
 
 
 @Special
 def i1e(out: Node, x: Node) -> Any:
-    return (0.5 * (i0e(x) + ive(2, x)) - sign(x) * out,)
+    return (0.5 * (i0e(x) + ive(2, x)) - slope_of_abs(x) * out,)
 
 
 @Special

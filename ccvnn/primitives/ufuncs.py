@@ -11,7 +11,7 @@ import numpy as np
 from numpy._core import umath
 
 from ccvnn.graph import Node, Spec
-from ccvnn.primitives.arithmetic import equal, exp, sigmoid, sign, sqrt, square
+from ccvnn.primitives.arithmetic import equal, exp, shares, sigmoid, slope_of_abs, sqrt, square
 from ccvnn.primitives.base import broadcast_shapes
 from ccvnn.primitives.elementwise import BOOL, Elementwise, Slope, cast, elementwise, where
 from ccvnn.primitives.leaves import constant
@@ -90,14 +90,13 @@ def cbrt(out: Node, x: Node) -> Any:
 
 @elementwise(np.sqrt, computed_as=sqrt, cost=5)
 def magnitude(out: Node, squares: Node) -> Any:
-    """The root of a sum of squares. Like abs, it has slope 0 at its corner."""
-    return (Slope(0.5, over=out, only=~equal(out, 0)),)
+    """The root of a sum of squares. At its corner the slope is 0, and higher ones are NaN."""
+    return (where(equal(out, 0), sqrt(squares), 0.5 / out),)  # a 0 whose own slope is infinite
 
 
 @elementwise(np.hypot, cost=12)
 def hypot(out: Node, a: Node, b: Node) -> Any:
-    moves = ~equal(out, 0)  # like abs, it has slope 0 at its corner
-    return Slope(a / out, only=moves), Slope(b / out, only=moves)
+    return [where(equal(out, 0), sqrt(out), x / out) for x in (a, b)]  # as for `magnitude`
 
 
 @elementwise(np.tan, cost=30)
@@ -173,7 +172,7 @@ def fmod(out: Node, a: Node, b: Node) -> Any:
 
 @elementwise(np.copysign, cost=4)
 def copysign(out: Node, a: Node, b: Node) -> Any:
-    return sign(a) * copysign(1, b), None
+    return slope_of_abs(a) * copysign(1, b), None
 
 
 @elementwise(np.heaviside, cost=10)
@@ -186,14 +185,16 @@ def nextafter(out: Node, x: Node, towards: Node) -> Any:
     return 1, None
 
 
-def _unless_missing(out: Node, a: Node, b: Node) -> Any:
-    """The operand that was picked takes the gradient, and a tie shares it."""
-    share = where(equal(a, b), constant(0.5, a.dtype), 1)
-    return Slope(share, only=equal(a, out)), Slope(share, only=equal(b, out))
+@elementwise(np.fmax, cost=2)
+def fmax(out: Node, a: Node, b: Node) -> Any:
+    of_a, of_b = shares(a, b, of_larger=True)
+    return Slope(of_a, only=equal(a, out)), Slope(of_b, only=equal(b, out))
 
 
-fmax = Elementwise("fmax", np.fmax, _unless_missing, cost=2)
-fmin = Elementwise("fmin", np.fmin, _unless_missing, cost=2)
+@elementwise(np.fmin, cost=2)
+def fmin(out: Node, a: Node, b: Node) -> Any:
+    of_a, of_b = shares(a, b, of_larger=False)
+    return Slope(of_a, only=equal(a, out)), Slope(of_b, only=equal(b, out))
 
 
 @elementwise(umath.clip, cost=2)  # type: ignore[attr-defined]

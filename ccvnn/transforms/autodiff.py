@@ -11,6 +11,8 @@ from ccvnn.graph import Graph, Node, current_source, next_serial, postorder
 from ccvnn.primitives import Cotangent
 from ccvnn.primitives.masks import either, placed
 from ccvnn.primitives.spans import disjoint_layers, is_concrete
+from ccvnn.transforms.corners import has_corners, one_sided
+from ccvnn.transforms.saturation import terms_of
 
 Maybe = Sequence[Node | None]  # None stands for zero
 Masked = Sequence[Cotangent | None]
@@ -69,12 +71,19 @@ class Section:
 
     def push(self, tangents: Maybe) -> list[Node]:
         """Return the outputs' tangents, given the inputs'."""
-        return list(map(dense, self.push_some(tangents), self.outputs))
+        return self._at_corners(list(map(dense, self.push_some(tangents), self.outputs)))
 
     def pull(self, cotangents: Maybe) -> list[Node]:
         """Return the inputs' cotangents, given the outputs'."""
         pulled = self.pull_masked([Cotangent(g) if g else None for g in cotangents])
-        return [dense(g and p.settle(g), x) for g, x in zip(pulled, self.inputs, strict=True)]
+        pairs = zip(pulled, self.inputs, strict=True)
+        return self._at_corners([dense(g and p.settle(g), x) for g, x in pairs])
+
+    def _at_corners(self, derivatives: list[Node]) -> list[Node]:
+        """Take one side of each corner, if the outputs already hold a slope at one."""
+        if not has_corners(self.inputs, self.outputs, self._since):
+            return derivatives
+        return one_sided(self.inputs, derivatives, self._since)
 
     def push_some(self, tangents: Maybe) -> Maybe:
         """As `push`, but leave zeros as None."""
@@ -87,10 +96,15 @@ class Section:
             if isinstance(node.op, p.Multiple):
                 known[node] = node.op.push_all(node, incoming)
                 continue
-            is_result = node.op is p.result
-            tangent = (
-                known[node.inputs[0]][node.params[0]] if is_result else node.op.push(node, incoming)
-            )
+            if node.op is p.result:
+                tangent = known[node.inputs[0]][node.params[0]]
+            elif terms := terms_of(node, self._depends):
+                parts = [
+                    inner.push(outer.push(t)) for x, outer, inner in terms if (t := known.get(x))
+                ]
+                tangent = sum(parts[1:], parts[0])
+            else:
+                tangent = node.op.push(node, incoming)
             known[node] = tangent and p.broadcast(tangent, node.shape)
         return [known.get(x) for x in self.outputs]
 
@@ -123,6 +137,10 @@ class Section:
                 (whole,) = node.inputs
                 slots = of_results.setdefault(whole, [None] * len(whole.op.specs(whole)))
                 slots[node.params[0]] = known.pop(node)
+            elif node in known and (terms := terms_of(node, self._depends)):
+                cotangent = known.pop(node)
+                for x, outer, inner in terms:
+                    receive(x, inner.pull(outer.pull(cotangent)))
             elif node in known:
                 cotangent = known.pop(node)
                 for i, x in enumerate(node.inputs):

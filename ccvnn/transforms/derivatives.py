@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from ccvnn import primitives as p
 from ccvnn.graph import Graph, Node
-from ccvnn.trace import active_trace, argument, begin_operation, lift, node_of, wrap
+from ccvnn.trace import Symbol, active_trace, argument, begin_operation, lift, node_of, wrap
 from ccvnn.trace.tree import flatten, match, unflatten
 from ccvnn.transforms.autodiff import Section
 from ccvnn.transforms.compiled import Transformed, check_callable, transformed
@@ -125,8 +126,10 @@ class Grad(Derivative):
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         traced = self.linearize(args, kwargs)
-        check_scalar(traced.value, "grad")
-        gradient = self.chosen(traced.pull(1.0))
+        is_one_number = isinstance(traced.value, Symbol) and set(traced.value.node.shape) == {1}
+        check_scalar(traced.value.reshape(()) if is_one_number else traced.value, "grad")
+        seeds = [p.full(x.shape, 1, x) for x in traced.section.outputs]
+        gradient = self.chosen(traced.like_primals(traced.section.pull(seeds)))
         if self.with_value:
             return ((traced.value, traced.aux) if self.has_aux else traced.value), gradient
         return (gradient, traced.aux) if self.has_aux else gradient
@@ -150,7 +153,7 @@ def grad(
     Parameters
     ----------
     function : callable
-        Returns a floating-point scalar, or with `has_aux` a pair of that and anything else.
+        Returns one floating-point number, or with `has_aux` a pair of that and anything else.
     argnums : int or sequence of int
         The positional arguments to differentiate by. Each may be a nested container.
     has_aux : bool

@@ -21,13 +21,23 @@ MOST_RUNS = 8  # beyond this many slices, one gather makes the smaller program
 
 @implements(np.concatenate)
 def concatenate(
-    arrays: Sequence[Any], axis: int | None = 0, out: Any = None, *, dtype: Any = None
+    arrays: Sequence[Any],
+    axis: int | None = 0,
+    out: Any = None,
+    *,
+    dtype: Any = None,
+    casting: Any = "same_kind",
 ) -> Any:
     arrays = [x if is_weak(x) else lift(x) for x in arrays]
-    common = result_type(*arrays)
-    if dtype is not None and not np.can_cast(common, dtype, "same_kind"):
-        raise TypeError(f"cannot concatenate arrays of {common} as {np.dtype(dtype)}")
-    pieces = [node_of(x, common if dtype is None else dtype) for x in arrays]
+    if dtype is None:
+        dtype = result_type(*arrays) if out is None else out.dtype
+    for x in arrays:
+        own = result_type(x, np.empty((), dtype)) if is_weak(x) else x.dtype
+        if not np.can_cast(own, dtype, casting):
+            raise TypeError(
+                f"cannot concatenate {own} as {np.dtype(dtype)} with casting={casting!r}"
+            )
+    pieces = [node_of(x, dtype) for x in arrays]
     if axis is None:
         pieces, axis = [p.reshape(x, (x.size,)) for x in pieces], 0
     axis = normalize_axis_index(axis, pieces[0].ndim)
@@ -38,21 +48,30 @@ def concatenate(
 
 
 @implements(np.stack)
-def stack(arrays: Sequence[Any], axis: int = 0, out: Any = None, *, dtype: Any = None) -> Any:
+def stack(
+    arrays: Sequence[Any],
+    axis: int = 0,
+    out: Any = None,
+    *,
+    dtype: Any = None,
+    casting: Any = "same_kind",
+) -> Any:
     if len(shapes := dict.fromkeys(map(shape, arrays))) > 1:
         raise ValueError(f"cannot stack arrays of shapes {', '.join(map(str, shapes))}")
-    return concatenate([expand_dims(x, axis) for x in arrays], axis, out, dtype=dtype)
+    return concatenate(
+        [expand_dims(x, axis) for x in arrays], axis, out, dtype=dtype, casting=casting
+    )
 
 
 @implements(np.hstack)
-def hstack(tup: Sequence[Any], *, dtype: Any = None) -> Any:
+def hstack(tup: Sequence[Any], *, dtype: Any = None, casting: Any = "same_kind") -> Any:
     arrays = [at_least(x, 1) for x in tup]
-    return concatenate(arrays, min(arrays[0].ndim - 1, 1), dtype=dtype)
+    return concatenate(arrays, min(arrays[0].ndim - 1, 1), dtype=dtype, casting=casting)
 
 
 @implements(np.vstack)
-def vstack(tup: Sequence[Any], *, dtype: Any = None) -> Any:
-    return concatenate([at_least(x, 2) for x in tup], dtype=dtype)
+def vstack(tup: Sequence[Any], *, dtype: Any = None, casting: Any = "same_kind") -> Any:
+    return concatenate([at_least(x, 2) for x in tup], dtype=dtype, casting=casting)
 
 
 @implements(np.dstack)

@@ -110,11 +110,13 @@ def multi_dot(arrays: Sequence[Any]) -> Any:
 
 
 def _root(total: Any, order: Any) -> Any:
-    """Return the root of a sum of powers. Like that of ``abs``, its slope at 0 is 0."""
+    """Return the root of a sum of powers. At 0 its slope is 0, and higher ones are NaN."""
+    if order <= 0 or order == 1:
+        return total ** (1 / order)
+    corner = wrap(in_single_precision(p.magnitude, total.node))
     if order == 2:
-        return wrap(in_single_precision(p.magnitude, total.node))
-    root = total ** (1 / order)
-    return np.where(total == 0, 0, root) if order > 0 else root
+        return corner
+    return np.where(total == 0, corner if order > 1 else 0, total ** (1 / order))
 
 
 @implements(np.linalg.norm)

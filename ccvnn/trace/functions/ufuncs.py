@@ -23,6 +23,15 @@ def _power(x: Node, y: Node) -> Node:
     return p.power(x, y)
 
 
+def _float_power(x: Node, y: Node) -> Node:
+    """Unlike ``power``, it has no short cut by which the power 0.5 is a square root."""
+    if p.scalar_value(y) not in (None, 0.5):
+        return p.power(x, y)
+    is_root = p.equal(y, 0.5)
+    x = p.where(is_root & p.equal(x, -np.inf), np.inf, x)
+    return p.power(p.where(is_root, p.add(x, 0), x), y)  # the sum turns -0 into 0
+
+
 def _logical(op: p.Elementwise) -> Callable[..., Node]:
     return lambda *operands: op(*[p.cast(x, bool) for x in operands])
 
@@ -61,7 +70,7 @@ UFUNCS: dict[np.ufunc, Any] = {
     np.degrees: u.rad2deg,
     np.reciprocal: _reciprocal,
     np.power: _power,
-    np.float_power: p.power,
+    np.float_power: _float_power,
     np.logical_and: _logical(p.logical_and),
     np.logical_or: _logical(p.logical_or),
     np.logical_xor: _logical(u.logical_xor),

@@ -1,0 +1,122 @@
+"""Derivatives of functions that level off, where their argument overflows.
+
+In ``1 / (1 + exp(z))`` the chain rule meets ``0 * inf`` once the exponential has overflowed. So the
+slope of such a function is taken in one step by what went into the exponential, and is 0 there.
+That is a computed zero: at a pole, as in ``1 / (1 + exp(-log(x)))``, it still ends as NaN.
+"""
+
+import math
+from collections.abc import Container, Iterator
+from typing import NamedTuple
+
+from ccvnn import primitives as p
+from ccvnn.graph import Node, Shape
+from ccvnn.primitives import Cotangent, Slope, special
+from ccvnn.primitives import ufuncs as u
+
+REACH = 6  # how many ops may lie between the function and the exponential
+
+_GROWING = {p.exp, u.exp2, p.expm1, u.sinh, u.cosh, special.gamma}
+_PASSING = {p.add, p.subtract, p.plus, p.minus, p.negative, p.multiply, p.divide}
+_PASSING |= {p.square, p.sqrt, p.power}
+_LEVELLING = {p.exp, u.exp2, p.expm1, p.power, p.tanh, u.arctan, p.sigmoid, p.erf, p.erfc, p.ndtr}
+
+
+class Term(NamedTuple):
+    """A part of a node's derivative: an earlier node's, times two slopes in this order."""
+
+    source: Node
+    outer: Slope
+    inner: Slope = Slope()
+
+
+def terms_of(node: Node, varying: Container[Node]) -> list[Term] | None:
+    """Return the derivative of a function of what may overflow, or None for any other node."""
+    operand = _overflowing_operand(node, REACH)
+    if operand is None:
+        return None
+    terms = []
+    for i, (x, slope) in enumerate(zip(node.inputs, node.op.slopes(node), strict=True)):
+        if node.op is p.divide and _grows(x, REACH):
+            terms += _quotient_terms(node, i, varying)
+        elif i == operand:
+            terms += _levelling_terms(node, slope, varying)
+        elif x in varying:
+            terms.append(Term(x, slope))
+    return terms
+
+
+def _quotient_terms(node: Node, i: int, varying: Container[Node]) -> Iterator[Term]:
+    """Each exponential is divided by the denominator first, so that nothing large is formed."""
+    denominator = node.inputs[1]
+    for source, slopes in _paths(node.inputs[i], varying, REACH):
+        ratio, mask = _product(node, [slopes[-1], Slope(over=denominator), *slopes[-2::-1]])
+        if i == 0:
+            yield Term(source, Slope(ratio, only=mask))
+        else:
+            ratio = p.where(_is_infinite(denominator), 0, ratio)
+            yield Term(source, Slope(-node), Slope(ratio, only=mask))
+
+
+def _levelling_terms(node: Node, slope: Slope, varying: Container[Node]) -> Iterator[Term]:
+    is_level = _is_infinite(node.inputs[0]) & (p.absolute(node) < math.inf)
+    for source, slopes in _paths(node.inputs[0], varying, REACH):
+        product, mask = _product(node, [slope, *slopes])
+        yield Term(source, Slope(p.where(is_level, 0, product), only=mask))
+
+
+def _is_infinite(x: Node) -> Node:
+    return p.equal(p.absolute(x), math.inf)  # unlike isinf, this fuses with its neighbours
+
+
+def _product(like: Node, slopes: list[Slope]) -> tuple[Node, Node | None]:
+    product = Cotangent(p.constant(1, like.dtype))
+    for slope in slopes:
+        product = slope.pull(product)
+    return product.value, product.mask
+
+
+def _paths(x: Node, varying: Container[Node], reach: int) -> Iterator[tuple[Node, list[Slope]]]:
+    """Yield the nodes that `x` is made from before anything overflows, with the slopes to each."""
+    if x not in varying:
+        return
+    for source, slope in zip(x.inputs, x.op.slopes(x), strict=True):
+        if not _is_exponential(x) and _grows(source, reach - 1):
+            yield from ((y, [slope, *rest]) for y, rest in _paths(source, varying, reach - 1))
+        elif source in varying:
+            yield source, _factors(slope, x)
+
+
+def _factors(slope: Slope, x: Node) -> list[Slope]:
+    """Split a slope of the form ``x * factor``, which can overflow before `x` does."""
+    times = slope.times
+    if isinstance(times, Node) and times.op is p.multiply and times.inputs[0] is x:
+        return [slope._replace(times=times.inputs[1]), Slope(x)]
+    return [slope]
+
+
+def _is_exponential(x: Node) -> bool:
+    return x.op in _GROWING or (x.op is p.power and p.scalar_value(x.inputs[1]) is None)
+
+
+def _grows(x: Node, reach: int, shape: Shape | None = None) -> bool:
+    """Say whether an exponential nearby, of this shape if one is given, can make `x` overflow."""
+    if shape is not None and x.shape != shape:
+        return False
+    if _is_exponential(x):
+        return True
+    if not reach or x.op not in _PASSING or _overflowing_operand(x, reach - 1) is not None:
+        return False
+    return any(_grows(y, reach - 1, shape) for y in x.inputs)
+
+
+def _overflowing_operand(node: Node, reach: int) -> int | None:
+    """Return the position of the input that may overflow while the node stays finite, if any."""
+    if node.op is p.divide:
+        return 1 if _grows(node.inputs[1], reach) else None
+    if node.op not in _LEVELLING:
+        return None
+    if node.op is p.power and (p.scalar_value(node.inputs[1]) or 0) > 0:
+        return None
+    # A rate that is kept as its logarithm does not overflow, and is cheaper taken after the sum.
+    return 0 if _grows(node.inputs[0], reach, node.inputs[0].shape) else None
