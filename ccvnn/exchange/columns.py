@@ -44,7 +44,8 @@ def check(known: Names, inputs: Sequence[Any]) -> None:
 @contextmanager
 def noting() -> Iterator[Expected]:
     """Collect what the models that are traced in a block expect of the trace's inputs."""
-    token = _expected.set(expected := {})
+    expected: Expected = {}
+    token = _expected.set(expected)
     try:
         yield expected
     finally:

@@ -6,6 +6,8 @@ import operator
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Unpack
 
+import numpy as np
+
 from ccvnn.graph import Spec, collector
 from ccvnn.nn import _topology
 from ccvnn.nn.layer import Layer, Options
@@ -92,6 +94,7 @@ class Model(Container):
         slot = slots.__getitem__
         self._inputs = tuple((x.shape, x.dtype) for x in inputs)
         self._layers = tuple([node.layer for node in order])
+        self._node_serials = np.array([node.serial for node in order])
         self._reads = tuple([tuple(map(slot, node.inputs)) for node in order])
         self._waits = tuple([(slot(x), slot(node)) for node in order for x in node.dependencies])
         self._outputs = tuple(map(slot, outputs))

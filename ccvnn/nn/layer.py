@@ -24,6 +24,7 @@ from ccvnn.nn import (
 )
 from ccvnn.nn.checkpoints import Leeway
 from ccvnn.nn.naming import Match, Rename, Select
+from ccvnn.nn.sites import Site
 from ccvnn.nn.training import fitting
 from ccvnn.trace import Variable, active_trace, lift, located_errors
 from ccvnn.trace.checks import require
@@ -95,6 +96,7 @@ class Layer(_topology.Part):
     # What building and using it leave behind.
     _parameters: dict[str, Variable] | None = None
     _states: tuple[dict[str, Variable], ...] = ()
+    _sites: Mapping[int, Site] = {}  # of those states, if there are several
     _counter: Variable | None = None
     _held: tuple[Layer, ...] = ()
     _calls: tuple[Layer, ...] = ()
@@ -103,11 +105,13 @@ class Layer(_topology.Part):
     _saves: frozenset[str] = frozenset()  # the saved runs that these values wrote or came from
     _hook: Hook | None = None
     _original: Any = None
-    _BUILT: ClassVar = frozenset(["_parameters", "_states", "_counter", "_held", "_calls"])
+    _BUILT: ClassVar = frozenset(
+        ["_parameters", "_states", "_sites", "_counter", "_held", "_calls"]
+    )
     _COMPILED: ClassVar = frozenset(["_test", "_train", "_applied", "_programs", "_original"])
     _USED: ClassVar = frozenset(["_specs", "_columns", "_saves", "_hook"])
     _NOT_COPIED: ClassVar = _BUILT | _COMPILED | _USED
-    _NOT_TRACED: ClassVar = _COMPILED | _USED | {"_source", "revision"}
+    _NOT_TRACED: ClassVar = _COMPILED | _USED | {"_source", "_serial", "_node_serials", "revision"}
 
     def __init__(self, *, name: str | None = None, trainable: bool | None = None) -> None:
         require(name is None or isinstance(name, str), f"a name is a string, not {name!r}")

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Mapping
 from fnmatch import fnmatchcase
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
-from ccvnn.nn import _topology
+from ccvnn.nn import _topology, sites
 from ccvnn.trace import Variable
 
 if TYPE_CHECKING:
@@ -52,6 +52,7 @@ def entries(root: Layer) -> dict[str, Entry]:
     """Return the parameters ("t-...") and then the states ("r-..."), by id and in ccv's order."""
     parameters: dict[str, Entry] = {}
     states: dict[str, Entry] = {}
+    orders: dict[int, list[int]] = {}
 
     def add(found: dict[str, Entry], prefix: str, holder: dict[str, Variable]) -> None:
         for k, name in enumerate(holder):
@@ -64,7 +65,10 @@ def entries(root: Layer) -> dict[str, Entry]:
             raise ValueError(f"{layer!r} has no parameters yet: call the model's build, or fit it")
         if layer._owns_tensors and not number:
             add(parameters, f"t-{path}", layer._parameters or {})
-        if layer._owns_tensors and (not number or layer._states_by_application):
+        if len(layer._states) > 1:
+            orders = orders or sites.orders(root)
+            add(states, f"r-{path}", layer._states[orders[id(layer)][number]])
+        elif layer._owns_tensors and not number:
             add(states, f"r-{path}", layer._states[number])
     return parameters | states
 

@@ -12,7 +12,7 @@ import numpy as np
 from ccvnn import primitives as p
 from ccvnn.exchange import columns
 from ccvnn.graph import Spec, collector
-from ccvnn.nn import _topology, data, naming, random
+from ccvnn.nn import _topology, data, naming, random, sites
 from ccvnn.nn.slots import State, Tensor, parameter_dtype, real_dtype
 from ccvnn.trace import Symbol, Trace, Variable, active_trace, argument, begin_operation, lift, wrap
 from ccvnn.trace.aliasing import Memory
@@ -37,6 +37,7 @@ class Run:
         self.replica = 0
         self.values: Mapping[Variable, Symbol] = {}  # parameters that the caller has replaced
         self.frozen: set[int] = set()  # the ids of the layers whose states must stay as they are
+        self.orders: dict[int, list[int]] = {}  # see `sites.orders`
         self._rng = rng
         self._created: list[Layer] = []
         self._listed: naming.Listed = {}
@@ -79,6 +80,8 @@ class Run:
             self._applied[id(layer)] += 1
             if trace := active_trace.get():
                 trace.undo.append(lambda: self._applied.subtract([id(layer)]))
+            if number < len(order := self.orders.get(id(layer), ())):
+                number = order[number]
         if number >= len(layer._states):
             self._rng = self._rng or random.generator(None)
             parameters, states = _initialize(layer, self._rng, inputs)
@@ -142,6 +145,8 @@ class Build(Run):
                 self._ready.clear()
                 outputs = _topology.run(root, tuple(specs), self)
                 if not self._waiting:
+                    if max(self._applied.values(), default=0) > 1:
+                        sites.record(root)
                     return outputs
                 if len(self._created) == created:
                     raise ValueError(
@@ -214,6 +219,8 @@ def call(
         run._created += build._created
     if _current.get() is None:
         run.training, run.frozen = _modes(root, training)
+        if any(len(layer._states) > 1 for layer, *_ in _topology.applications(root)):
+            run.orders = sites.orders(root)
     run._calls.append(root)
     begin_operation().undo.append(run._calls.pop)
     before = run.training, run.values

@@ -9,6 +9,7 @@ from typing import Any, NoReturn, Self
 import numpy as np
 from numpy.typing import DTypeLike
 
+from ccvnn.graph import next_serial
 from ccvnn.nn import naming
 from ccvnn.nn.layer import Layer
 from ccvnn.trace import Variable, located_errors
@@ -26,12 +27,13 @@ class Node(np.lib.mixins.NDArrayOperatorsMixin):
     several outputs passes them all to a layer; ``node[i]`` or unpacking picks among them.
     """
 
-    __slots__ = ("dependencies", "inputs", "layer")
+    __slots__ = ("dependencies", "inputs", "layer", "serial")
     is_model_node = True  # by which layers and compiled functions know to wire, not compute
 
     def __init__(self, layer: Layer | None, inputs: Sequence[Node]) -> None:
         self.layer: Any = layer
         self.inputs = tuple(inputs)
+        self.serial = next_serial()
         self.dependencies: tuple[Node, ...] = ()
 
     @staticmethod

@@ -188,7 +188,8 @@ class Optimizer:
     def _updates(self, parameters: Iterable[Variable]) -> Any:
         """Return how often the oldest of some parameters has been moved."""
         ages = dict.fromkeys(memory.age for memory in self._memories(parameters)) or [self._steps]
-        return wrap(functools.reduce(np.maximum, [age.read() for age in ages]).node, weak=True)
+        counts: list[Any] = [age.read() for age in ages]
+        return wrap(functools.reduce(np.maximum, counts).node, weak=True)
 
     def _scheduled_rate(self, parameters: Iterable[Variable]) -> Any:
         if self.schedule is None:

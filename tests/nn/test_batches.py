@@ -132,3 +132,17 @@ def test_rows_of_weight_zero_are_left_out(middle, given):
     else:
         results = [fitted(*d[:2], sample_weight=d[2], validation_data=d) for d in (whole, clean)]
         np.testing.assert_equal(*results)
+
+
+@pytest.mark.parametrize("middle", [nn.Tanh, nn.ReLU])
+def test_steps_of_weight_zero_may_be_padded_with_anything(middle):
+    x, labels = X.reshape(10, 10, 2), (Y > 0).reshape(10, 10).astype(int)
+    weights = 1.0 * np.tri(10)
+
+    def fitted(x, labels):
+        model = nn.Sequential([nn.Dense(4), middle(), nn.Dense(2)])
+        history = model.fit(x, labels, sample_weight=weights, loss="cross_entropy", epochs=2, rng=0)
+        return history, model.parameters()
+
+    padded = np.where(weights[..., None], x, np.nan), np.where(weights, labels, 255)
+    np.testing.assert_equal(fitted(*padded), fitted(x, labels))

@@ -100,3 +100,22 @@ def test_batch_norm_refuses_to_train_on_one_value():
         nn.Trainer(model, lambda x: np.mean(model(x)), optim.SGD()).step(X[:1])
     np.testing.assert_equal(list(model.states().values()), [np.zeros(3), np.ones(3)])
     assert model(X[None], training=True).shape == (1, 16, 1)
+
+
+@pytest.mark.parametrize("part", ["nodes", "containers"])
+def test_a_part_keeps_its_own_statistics_of_a_shared_batch_norm(part):
+    norm, a, b = nn.BatchNorm(0), nn.Input(), nn.Input()
+    if part == "nodes":
+        tower = nn.Sequential([norm])
+        outputs = [tower(a), tower(b)]
+        parts = [nn.Model(a, outputs[0]), nn.Model(b, outputs[1])]
+    else:
+        parts = [nn.Sequential([norm]), Holder(norm)]
+        outputs = [parts[0](a), parts[1](b)]
+    whole = nn.Model([a, b], outputs)
+    whole(X, 9 * X, training=True)
+    for first, second in (parts, copy.deepcopy(parts)):
+        np.testing.assert_allclose([first(X), second(9 * X)], whole(X, 9 * X))
+        np.testing.assert_allclose(second.states()["r-0-0"], 9 * X.mean(0))
+    swapped = nn.Model([a, b], [parts[1](b), parts[0](a)])
+    np.testing.assert_allclose(swapped(X, 9 * X)[::-1], whole(X, 9 * X))
