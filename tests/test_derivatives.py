@@ -87,6 +87,12 @@ def test_a_bare_transform_in_a_loop_traces_once():
     assert len(traces) == 1
 
 
+@pytest.mark.parametrize("shape", [(1,), (1, 1)])
+def test_one_number_with_axes_has_a_gradient(shape):
+    value, gradient = value_and_grad(lambda x: (x @ x).reshape(shape))(X)
+    assert_same((value, gradient), (np.full(shape, X @ X), 2 * X))
+
+
 def test_ties_share_the_gradient():
     assert_same(grad(np.max)(np.array([1.0, 3, 3])), np.array([0, 0.5, 0.5]))
     assert grad(lambda x: np.maximum(x, x))(1.0) == 1

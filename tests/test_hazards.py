@@ -282,3 +282,32 @@ def test_scipys_softmax_points_to_ours(name):
     function = getattr(pytest.importorskip("scipy.special"), name)
     with pytest.raises(TypeError, match=rf"use ccvnn\.ops\.{name}"):
         ccvnn.jit(lambda x: function(x))(MIXED)
+
+
+def test_float_power_is_never_a_square_root():
+    x = np.array([-np.inf, -0.0, -1, 4])
+    expected = np.array([np.inf, 0, np.nan, 2])
+    for root in (ccvnn.jit(lambda x: np.float_power(x, 0.5))(x), ccvnn.jit(np.float_power)(x, 0.5)):
+        assert_same(root, expected)
+        assert not np.signbit(root[1])
+    check_values(np.float_power, x[:, None], np.array([-1, 0.5, 3]))
+
+
+@pytest.mark.parametrize("join", [np.concatenate, np.stack, np.hstack, np.vstack])
+def test_joining_follows_the_rule_for_casts(join):
+    check_values(lambda x: join([x, x > 0], dtype=int, casting="unsafe"), MIXED)
+    check_values(lambda x: join([x, x], casting="no"), MIXED)
+    for options in ({"dtype": int}, {"casting": "no"}, {"dtype": np.float32, "casting": "safe"}):
+        with pytest.raises(TypeError, match="casting"):
+            ccvnn.jit(lambda x, options=options: join([x, x > 0], **options))(MIXED)
+
+
+@pytest.mark.parametrize("view", [np.atleast_1d, np.atleast_2d, np.atleast_3d, np.broadcast_arrays])
+def test_the_view_of_a_plain_array_beside_a_traced_one(view):
+    def f(x):
+        plain = np.zeros(2)
+        a, b = view(plain, x)
+        plain += 1
+        return a + b
+
+    check_values(f, MIXED)

@@ -107,3 +107,23 @@ def test_a_singular_matrix_that_is_not_selected():
         return np.where(sign > 0, size, 0).sum()
 
     assert grad(f)(2.0) == ccvnn.jvp(f, (2.0,), (1.0,))[1] == 1
+
+
+@ccvnn.custom_vjp
+def root(x):
+    return np.sqrt(x)
+
+
+@ccvnn.custom_vjp
+def linear(w, x):
+    return x @ w
+
+
+root.defvjp(lambda x: (root(x), root(x)), lambda y, g: (g / (4 * y) + 0.25 * g / y,))
+linear.defvjp(lambda w, x: (linear(w, x), x), lambda x, g: (np.dot(g, x), None))
+
+
+def test_a_mask_passes_through_a_rule_of_the_users():
+    assert_as_if_clean(lambda w, x: np.where(OK, root(x @ w), 0).sum(), np.ones(2), X)
+    assert_as_if_clean(lambda w, x: np.sum(linear(w, x)[::2] ** 2), np.ones(2), X)
+    assert_as_if_clean(lambda w, x: np.sum(vmap(linear, (None, 0))(w, x)[::2] ** 2), np.ones(2), X)

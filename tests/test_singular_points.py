@@ -54,6 +54,19 @@ def test_ties_among_eigenvalues_that_are_not_used():
     assert_derivative(lambda s: np.linalg.eigvalsh(tied(s))[0], 0.0, 2, -1)
 
 
+def test_curvature_beside_eigenvalues_that_tie_to_rounding():
+    turn, change = np.linalg.qr(RNG.normal(size=(4, 4)))[0], RNG.normal(size=(4, 4))
+
+    def ground_state(s):
+        a = turn @ np.diag([0, 2, 2 + 4e-15, 5]) @ turn.T + s * (change + change.T)
+        v = np.linalg.eigh(a).eigenvectors[:, 0]
+        return v[0] * v[1]
+
+    expected = (ground_state(1e-4) - 2 * ground_state(0) + ground_state(-1e-4)) / 1e-8
+    for curvature in derivatives(ground_state, 2):
+        assert curvature(0.0) == pytest.approx(expected, rel=1e-5)
+
+
 def test_a_tied_eigenvector_has_no_slope():
     for slope in derivatives(lambda s: np.linalg.eigh(tied(s)).eigenvectors[1, 1], 1):
         assert not np.isfinite(slope(0.0))

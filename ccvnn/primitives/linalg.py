@@ -8,10 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ccvnn.graph import Node, Spec
-from ccvnn.primitives.arithmetic import equal, sign
+from ccvnn.primitives.arithmetic import by_order, equal, sign, subtract
 from ccvnn.primitives.base import Cotangent
 from ccvnn.primitives.contraction import contract
-from ccvnn.primitives.elementwise import cast, settle, where
+from ccvnn.primitives.elementwise import cast, settle, stop_gradient, where
 from ccvnn.primitives.host import Host
 from ccvnn.primitives.indexing import iota
 from ccvnn.primitives.leaves import constant
@@ -40,6 +40,11 @@ def _product(a: Node, *others: Node) -> Node:
 
 def _inner(a: Node, b: Node) -> Node:
     return reduce_sum(a * b, (a.ndim - 2, a.ndim - 1))
+
+
+def _dots(a: Node, b: Node) -> Node:
+    """Return the dot products of matching columns, as a row."""
+    return reduce_sum(a * b, [a.ndim - 2], keepdims=True)
 
 
 def _scaled(numbers: Node, a: Node) -> Node:
@@ -172,7 +177,8 @@ class Cofactors(OfMatrix):
             return self._by_rows(a, tangent)
         return cast(self._by_inverse(cast(a, np.float64), cast(tangent, np.float64)), a.dtype)
 
-    backward = forward
+    def backward(self, a: Node, out: Node, cotangent: Node) -> Node:
+        return self.forward(a, out, cotangent)
 
     @staticmethod
     def _by_rows(a: Node, tangent: Node) -> Node:
@@ -229,29 +235,36 @@ class Eigh(Host):
         return Spec(a.shape[:-1], a.dtype), a.spec
 
     @staticmethod
-    def _turned(values: Node, vectors: Node, forces: Node, used: Node | None) -> Node:
+    def _turned(node: Node, forces: Node, used: Node | None) -> Node:
         """Return how each vector turns under its column of forces. One that is not used stays."""
-        turns = ~_diagonal(vectors) & used if used else ~_diagonal(vectors)
+        (a,), values, vectors = node.inputs, result.node([node], 0), result.node([node], 1)
+        turns = ~_diagonal(a) & used if used else ~_diagonal(a)
         gaps = where(turns, _as_row(values) - _t(_as_row(values)), 1)
-        return _product(vectors, where(turns, _product(_t(vectors), forces) / gaps, 0))
+
+        def solved(forces: Node) -> Node:
+            return _product(vectors, where(turns, _product(_t(vectors), forces) / gaps, 0))
+
+        # Where other eigenvalues nearly tie, the derivative of `x` is a difference of huge terms.
+        # The derivative of a step of refinement takes their noise out.
+        x, own = solved(forces), _only(used, vectors)
+        residual = forces - own * _dots(own, forces) - x * _as_row(values) + _product(a, x)
+        step = solved(residual) - own * _dots(own, x)
+        return by_order(equal(x, 0), x, x + subtract(step, stop_gradient(step)))
 
     def push_all(self, node: Node, tangents: Maybe) -> Maybe:
-        values, vectors = result.node([node], 0), result.node([node], 1)
+        vectors = result.node([node], 1)
         moved = _product(_total(*tangents), vectors)
-        return reduce_sum(vectors * moved, [vectors.ndim - 2]), self._turned(
-            values, vectors, moved, None
-        )
+        return reduce_sum(vectors * moved, [vectors.ndim - 2]), self._turned(node, moved, None)
 
     def pull_masked(self, node: Node, cotangents: Masked, needed: Sequence[bool]) -> Masked:
-        values, vectors = result.node([node], 0), result.node([node], 1)
-        by_values, by_vectors = cotangents
+        vectors, (by_values, by_vectors) = result.node([node], 1), cotangents
         terms, masks = [], []
         if by_values:
             masks.append(_selected(by_values, 1, []))
             terms.append(_only(masks[-1], vectors) * _as_row(settle(by_values)))
         if by_vectors:
             masks.append(_selected(by_vectors, 2, [-2]))
-            terms.append(self._turned(values, vectors, settle(by_vectors), masks[-1]))
+            terms.append(self._turned(node, settle(by_vectors), masks[-1]))
         # Vectors that are not used are left out, since at a tie they have no derivative to give
         # the next order.
         used = functools.reduce(either, masks)

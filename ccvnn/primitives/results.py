@@ -1,6 +1,5 @@
 """Nodes with several results."""
 
-import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -44,10 +43,7 @@ class Multiple(Primitive):
     ) -> Sequence[Cotangent | None]:
         """As `pull_all`, for an op that passes masks on, or saves work on what is not needed."""
         values = self.pull_all(node, [g and settle(g) for g in cotangents])
-        for value in itertools.compress(values, needed):
-            if isinstance(value, str):
-                raise TypeError(value)  # it says why there is no such derivative
-        return [Cotangent(x) if isinstance(x, Node) else None for x in values]
+        return [value and Cotangent(value) for value in values]
 
     def batch_all(
         self, node: Node, inputs: Sequence[Node], batched: Sequence[bool]

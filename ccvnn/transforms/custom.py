@@ -16,8 +16,9 @@ from ccvnn.graph import Graph, Node, Spec, next_serial
 from ccvnn.primitives.views import with_batch
 from ccvnn.trace import Symbol, active_trace, argument, begin_operation, lift, node_of, wrap
 from ccvnn.trace.tree import flatten, map_leaves, match, unflatten
-from ccvnn.transforms.autodiff import Maybe, Section
+from ccvnn.transforms.autodiff import Masked, Maybe, Section
 from ccvnn.transforms.compiled import check_callable
+from ccvnn.transforms.user_rules import apply_masked
 
 
 def stop_gradient(x: Any) -> Any:
@@ -58,21 +59,25 @@ class CustomCall(p.Call):
     The others are values that the functions captured.
     """
 
-    def pull_all(self, node: Node, cotangents: Maybe) -> Maybe:
+    def pull_masked(self, node: Node, cotangents: Masked, needed: Sequence[bool]) -> Masked:
         primal, forward, backward, count = node.params
+        if any(needed[count:]):
+            raise TypeError(_CAPTURED)
         residuals = forward(*node.inputs)[len(primal.outputs) :]
-        pairs = zip(cotangents, primal.outputs, strict=True)
-        given = [g or p.full(x.shape, 0, x) for g, x in pairs]
-        gradients = backward(*residuals, *given, *node.inputs)
-        return [*gradients, *[_CAPTURED] * (len(node.inputs) - count)]
+        given = [
+            g or p.Cotangent(p.full(x.shape, 0, x), p.constant(False), zeroed=True)
+            for g, x in zip(cotangents, primal.outputs, strict=True)
+        ]
+        gradients = apply_masked(backward, [*residuals, *given, *node.inputs])
+        return [*gradients, *[None] * (len(node.inputs) - count)]
 
     def push_all(self, node: Node, tangents: Maybe) -> Maybe:
         # The pullback is linear, so its own pullback, taken anywhere, is the push forward.
         count = node.params[3]
-        if any(tangents[count:]):
-            raise TypeError(_CAPTURED)
         section = Section([p.full(x.shape, 0, x) for x in node.params[0].outputs])
-        section.close(self.pull_all(node, section.inputs)[:count])  # type: ignore[arg-type]
+        seeds = list(map(p.Cotangent, section.inputs))
+        gradients = self.pull_masked(node, seeds, [t is not None for t in tangents])
+        section.close([p.settle(g) for g in gradients if g])
         pushed = section.pull(tangents[:count])
         return [x if x.dtype.kind == "f" else None for x in pushed]
 
@@ -92,7 +97,7 @@ class CustomCall(p.Call):
 
 
 custom_call = CustomCall("custom_vjp")
-_CAPTURED: Any = (
+_CAPTURED = (
     "a custom_vjp function has no derivative by a value that it captured, or that is among its "
     "nondiff_argnums. Pass the value as an ordinary argument, or through stop_gradient"
 )

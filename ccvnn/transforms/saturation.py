@@ -35,7 +35,7 @@ def terms_of(node: Node, varying: Container[Node]) -> list[Term] | None:
     operand = _overflowing_operand(node, REACH)
     if operand is None:
         return None
-    terms = []
+    terms: list[Term] = []
     for i, (x, slope) in enumerate(zip(node.inputs, node.op.slopes(node), strict=True)):
         if node.op is p.divide and _grows(x, REACH):
             terms += _quotient_terms(node, i, varying)

@@ -111,9 +111,19 @@ def broadcast_to(array: Any, shape: Any) -> Symbol:
 
 
 @implements(np.broadcast_arrays)
-def broadcast_arrays(*args: Any) -> tuple[Symbol, ...]:
+def broadcast_arrays(*args: Any) -> tuple[Any, ...]:
     common = p.broadcast_shapes(*map(shape, args))
-    return tuple(broadcast_to(x, common) for x in args)
+    return tuple(
+        np.broadcast_to(x, common)
+        if _is_plain(x) and is_concrete(common)
+        else broadcast_to(x, common)
+        for x in args
+    )
+
+
+def _is_plain(x: Any) -> bool:
+    """Say whether NumPy must make the views of a value, so that they share its memory."""
+    return type(x) is np.ndarray and x.dtype != object
 
 
 @implements(np.moveaxis)
@@ -177,14 +187,14 @@ def _each(arrays: list[Any]) -> Any:
 
 @implements(np.atleast_1d)
 def atleast_1d(*arys: Any) -> Any:
-    return _each([at_least(x, 1) for x in arys])
+    return _each([np.atleast_1d(x) if _is_plain(x) else at_least(x, 1) for x in arys])
 
 
 @implements(np.atleast_2d)
 def atleast_2d(*arys: Any) -> Any:
-    return _each([at_least(x, 2) for x in arys])
+    return _each([np.atleast_2d(x) if _is_plain(x) else at_least(x, 2) for x in arys])
 
 
 @implements(np.atleast_3d)
 def atleast_3d(*arys: Any) -> Any:
-    return _each([at_least(x, 2)[..., None] if ndim(x) < 3 else x for x in arys])
+    return _each([atleast_2d(x)[..., None] if ndim(x) < 3 else x for x in arys])
