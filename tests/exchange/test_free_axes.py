@@ -156,8 +156,10 @@ def test_a_function_that_needs_rows_says_how_many(exported):
     ],
 )
 def test_python_never_learns_a_size(function, exported):
-    with pytest.raises(TypeError, match=r"(?s)x.shape\[0\], not len.*test_free_axes.py"):
+    with pytest.raises(TypeError, match=r"x.shape\[0\], not len") as caught:
         exported(function, ROWS)
+    # Python 3.14 words a failed hash anew, and the traceback then ends at the user's line.
+    assert "test_free_axes.py" in f"{caught.value} {caught.traceback[-1].path}"
 
 
 def wired():

@@ -133,7 +133,10 @@ def clock(monkeypatch):
 @pytest.mark.parametrize("on_own_connection", [False, True])
 def test_a_timeout_is_for_all_the_waits_of_a_save(path, clock, on_own_connection):
     ccvnn.save(path, {"x": 1})
-    with closing(sqlite3.connect(path)) as reader, closing(sqlite3.connect(path, 77)) as own:
+    with (
+        closing(sqlite3.connect(path)) as reader,
+        closing(sqlite3.connect(path, timeout=77)) as own,
+    ):
         reader.execute("BEGIN")
         reader.execute("SELECT * FROM tensors").fetchall()
         with ccvnn.Store(own if on_own_connection else path, "a", timeout=0.5) as store:
@@ -362,7 +365,7 @@ def test_writing_without_locks_names_the_cause(path, no_locks):
     for attempt in (
         lambda: ccvnn.save(path, {"x": 2}),
         lambda: ccvnn.save(path + ".new", {"x": 2}),
-        lambda: ccvnn.save(sqlite3.connect(path, 1000), {"x": 2}),
+        lambda: ccvnn.save(sqlite3.connect(path, timeout=1000), {"x": 2}),
         lambda: check_access(Path(path + ".new"), write=True),  # as before a fit
     ):
         try:

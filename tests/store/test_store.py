@@ -69,6 +69,7 @@ def test_slices_dtypes_and_out(connection, shape, codec):
 
 def test_every_type_of_ml_dtypes_comes_back(connection):
     kinds = [x for x in vars(ml_dtypes).values() if isinstance(x, type) and np.generic in x.__mro__]
+    kinds = list(dict.fromkeys(kinds))
     ccvnn.save(connection, {kind.__name__: np.ones(2, kind) for kind in kinds})
     assert [x.dtype for x in ccvnn.load(connection).values()] == kinds
 
