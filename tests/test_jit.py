@@ -2,7 +2,9 @@
 
 import collections
 import dataclasses
+import functools
 import math
+import numbers
 import pickle
 import tracemalloc
 
@@ -272,3 +274,33 @@ def test_long_programs_need_no_recursion():
         return x.sum()
 
     assert_same(ccvnn.grad(chain)(X), np.full_like(X, 1.0001**3000))
+
+
+@pytest.mark.parametrize("flag", [True, False, None])
+def test_a_flag_is_pythons_own(flag):
+    def f(x, options):
+        return x * x if options["square"] is True else -x if options["square"] is None else x
+
+    assert ccvnn.jit(f)(3.0, {"square": flag}) == f(3.0, {"square": flag})
+    assert ccvnn.grad(f)(3.0, {"square": flag}) == {True: 6, False: 1, None: -1}[flag]
+
+
+@functools.singledispatch
+def rank(x):
+    return 0
+
+
+rank.register(np.ndarray, lambda x: 1)
+rank.register(float, lambda x: 2)
+
+
+def test_isinstance_gives_pythons_answer():
+    kinds = np.ndarray, float, int, bool, np.generic, np.floating, numbers.Real, numbers.Integral
+
+    def questions(x):
+        values = x, x * 2, np.sum(x)
+        return [[rank(each), *(isinstance(each, kind) for kind in kinds)] for each in values]
+
+    compiled = ccvnn.jit(questions)
+    for x in (X, 2.0, 2, True, np.float32(2), np.float64(2), np.array(2.0), np.int8(2)):
+        assert compiled(x) == questions(x)

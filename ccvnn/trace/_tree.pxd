@@ -3,4 +3,4 @@ cdef class Static:
 
 
 cdef int flatten_into(object tree, list tokens, list leaves, bint static, int depth) except -1
-cpdef object unflatten(tuple structure, list leaves)
+cpdef object unflatten(tuple structure, list leaves, bint labels=*)

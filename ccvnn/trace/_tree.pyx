@@ -41,7 +41,7 @@ cdef class Static:
 cdef bint is_leaf(object x) except -1:
     cdef type kind = type(x)
     if isinstance(x, NUMBERS) or hasattr(kind, "__array_ufunc__") or hasattr(kind, "__array__"):
-        return True
+        return not hasattr(kind, "is_labelled")
     if hasattr(kind, "stands_for_generator"):
         return True
     random = sys.modules.get("numpy.random")
@@ -106,6 +106,7 @@ cdef class Reader:
     cdef tuple tokens
     cdef list leaves
     cdef Py_ssize_t token, leaf
+    cdef bint labels
 
     cdef object read(self):
         cdef int tag = self.tokens[self.token]
@@ -132,15 +133,17 @@ cdef class Reader:
                 result[key] = self.read()
             else:
                 object.__setattr__(result, key, self.read())
+        if tag == RECORD and hasattr(kind, "is_labelled"):
+            return result.rebuilt(self.labels)
         return result
 
 
-cpdef object unflatten(tuple structure, list leaves):
+cpdef object unflatten(tuple structure, list leaves, bint labels=True):
     """Return the tree with this structure and these leaves, as many as `flatten` gave."""
     if len(structure) == 1:
         return leaves[0]
     cdef Reader reader = Reader.__new__(Reader)
-    reader.tokens, reader.leaves = structure, leaves
+    reader.tokens, reader.leaves, reader.labels = structure, leaves, labels
     return reader.read()
 
 

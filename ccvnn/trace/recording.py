@@ -12,8 +12,9 @@ from ccvnn.graph import Graph, Node, Spec, collector, postorder
 from ccvnn.trace._guards import Guards
 from ccvnn.trace.captures import Captures
 from ccvnn.trace.context import Trace, begin_operation
+from ccvnn.trace.labelled import without_labels
 from ccvnn.trace.random import HOW_TO_DRAW, Draw, TracedGenerator
-from ccvnn.trace.symbol import argument, lift
+from ccvnn.trace.symbol import ZeroAxesSymbol, argument, lift
 from ccvnn.trace.tree import fixed_values, flatten, unflatten
 from ccvnn.trace.variable import Variable
 from ccvnn.trace.watcher import Watcher
@@ -25,6 +26,15 @@ class Argument(NamedTuple):
     spec: Spec
     weak: bool = False
     truth: bool | None = None  # of a Python bool, which the function receives as it is
+    is_array: bool = False  # even if it has no axes
+
+    def stand_in(self, node: Node) -> Any:
+        """Return what the function receives for the input that holds this argument."""
+        if self.truth is not None:
+            return self.truth
+        if self.is_array and not node.shape:
+            return ZeroAxesSymbol(node)
+        return argument(node, weak=self.weak)
 
 
 @dataclass(slots=True, eq=False)
@@ -132,15 +142,14 @@ def _record_once(
             leaves.append(TracedGenerator(len(leaves) - len(inputs)))
         else:
             inputs.append(p.placeholder(each.spec))
-            symbol = argument(inputs[-1], weak=each.weak)
-            leaves.append(symbol if each.truth is None else each.truth)
+            leaves.append(each.stand_in(inputs[-1]))
     args, kwargs = unflatten(structure, leaves)
     passed = flatten((args, kwargs))
 
     with Trace() as trace:
         # The collector's callbacks and finalizers would be watched too.
         with collector.paused(), Watcher(trace) as watcher:
-            results, result_structure = flatten(function(*args, **kwargs))
+            results, result_structure = flatten(without_labels(function(*args, **kwargs)))
         _check_unchanged(flatten((args, kwargs)), passed)
         _check_returnable(result_structure)
         begin_operation()

@@ -37,6 +37,7 @@ class Dispatcher:
     _integers_are_static: bool
     _reads_lists: bool
     _takes_out: bool
+    _keeps_labels: bool
     _calls: int
     def __init__(self, function: Callable[..., Any], static: Iterable[int | str]) -> None: ...
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any: ...

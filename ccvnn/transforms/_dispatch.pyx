@@ -1,5 +1,7 @@
 """The call path of a compiled function. In Python it would outlast a small step's arithmetic."""
 
+import copy
+
 import numpy as np
 
 cimport cython
@@ -16,6 +18,7 @@ from ccvnn.foreign import is_array
 from ccvnn.graph import Spec
 from ccvnn.trace import Argument, active_trace, begin_operation
 from ccvnn.trace.captures import is_generator
+from ccvnn.trace.labelled import has_labels, with_labels, without_labels
 from ccvnn.trace.symbol import Symbol, as_array, checked_dtype
 from ccvnn.trace.tree import flatten, map_leaves
 from ccvnn.trace.user_code import locate
@@ -30,6 +33,7 @@ cdef list FLAT_CALLS = [flatten(((0.0,) * n, {}))[1] for n in range(9)]
 
 cdef enum:
     ARRAY
+    SCALAR
     NUMBER
     TRUE
     FALSE
@@ -44,8 +48,8 @@ cdef class Arguments:
     cdef readonly list arrays, generators
     cdef bytes kinds, layout
 
-    cdef int take(self, list leaves) except -1:
-        """Convert the leaves in place, and keep the list."""
+    cdef bint take(self, list leaves, bint keeps_labels) except -1:
+        """Convert the leaves in place and keep the list, or give up at one that has labels."""
         self.kinds = PyBytes_FromStringAndSize(NULL, len(leaves))
         cdef char* kinds = PyBytes_AS_STRING(self.kinds)
         cdef Py_ssize_t i
@@ -60,11 +64,16 @@ cdef class Arguments:
                 kinds[i], leaves[i] = TRUE if leaf else FALSE, number(leaf)
             elif is_generator(leaf):
                 kinds[i], self.generators = GENERATOR, [*(self.generators or ()), leaf]
+            elif isinstance(leaf, cnp.generic):
+                kinds[i], leaves[i] = SCALAR, made_ready(leaf)
+            elif keeps_labels and has_labels(leaf):
+                return False
             else:
                 leaves[i] = made_ready(leaf)
         if self.generators:
             self.arrays = [leaves[i] for i in range(len(leaves)) if kinds[i] != GENERATOR]
-        return self.describe()
+        self.describe()
+        return True
 
     cdef int describe(self) except -1:
         """Pack the dtypes, shapes and strides, which a program is specialised on."""
@@ -93,7 +102,8 @@ cdef class Arguments:
         specs = iter([Spec(array.shape, checked_dtype(array.dtype)) for array in self.arrays])
         truths = {TRUE: True, FALSE: False}
         return tuple([
-            None if kind == GENERATOR else Argument(next(specs), kind != ARRAY, truths.get(kind))
+            None if kind == GENERATOR
+            else Argument(next(specs), kind not in (ARRAY, SCALAR), truths.get(kind), kind == ARRAY)
             for kind in self.kinds
         ])
 
@@ -115,6 +125,8 @@ cdef made_ready(leaf):
 
 
 def copied(leaf):
+    if has_labels(leaf):
+        return copy.deepcopy(leaf)
     return np.array(as_array(leaf)) if is_array(leaf) else leaf
 
 
@@ -195,6 +207,7 @@ cdef class Dispatcher:
     cdef public bint _integers_are_static
     cdef public bint _reads_lists  # as arrays, not as containers
     cdef public bint _takes_out
+    cdef public bint _keeps_labels  # or else a Series, say, is read as the array of its numbers
     cdef readonly Py_ssize_t _calls
     cdef Compiled latest
 
@@ -205,6 +218,8 @@ cdef class Dispatcher:
         if self._takes_out and "out" in kwargs:
             return self._call_into(*args, **kwargs)
         if current_trace() is not None:
+            if not self._keeps_labels:
+                args, kwargs = without_labels((args, kwargs))
             return self.function(*args, **kwargs)
         cdef Arguments arguments = Arguments.__new__(Arguments)
         cdef Compiled compiled
@@ -245,6 +260,8 @@ cdef class Dispatcher:
 
     cdef int read(self, Arguments arguments, tuple args, dict kwargs) except -1:
         cdef list tokens, leaves
+        cdef tuple given = args
+        cdef dict named = kwargs
         if not kwargs and not self._static and is_flat(args):
             arguments.structure, leaves = FLAT_CALLS[len(args)], list(args)
         else:
@@ -254,7 +271,10 @@ cdef class Dispatcher:
             tokens, leaves = [], []
             flatten_into((args, kwargs), tokens, leaves, False, 0)
             arguments.structure = tuple(tokens)
-        return arguments.take(leaves)
+        if arguments.take(leaves, self._keeps_labels):
+            return 0
+        args, kwargs = with_labels((given, named))
+        return self.read(arguments, args, kwargs)
 
     cdef object mark(self, where, value):
         if where in self._static or (self._integers_are_static and isinstance(value, int)):

@@ -32,10 +32,12 @@ class Jitted(Dispatcher):
     """
 
     _finds_static_arrays = False  # by itself, which it could not do inside another's trace
+    _runs_users_code = False  # whatever module its own function comes from
 
     def __init__(self, function: Callable[..., Any], static: Iterable[int | str] = ()) -> None:
         super().__init__(function, static)
         self._cache = Cache(self._programs)
+        self._keeps_labels = self._runs_users_code or _keeps_labels(function)
         functools.update_wrapper(self, function, updated=())
 
     def explain(self, *args: Any, **kwargs: Any) -> str:
@@ -129,6 +131,8 @@ class Transformed(Jitted):
     Users cannot mark its arguments static, so integers become static if the function needs them.
     """
 
+    _runs_users_code = True
+
     def _adapts_to(self, error: Exception) -> bool:
         if self._integers_are_static or not isinstance(error, NeedsValueError):
             return False
@@ -153,6 +157,13 @@ def build(graph: Graph, strides: Sequence[Any], updates: Sequence[int], target: 
     """Compile and link a graph. Inputs beyond the given strides are C-contiguous."""
     rest = [dense_strides(x.shape, x.dtype.itemsize) for x in graph.inputs[len(strides) :]]
     return Executable(compile_graph(graph, [*strides, *rest], target, updates), target.threads)
+
+
+def _keeps_labels(function: Callable[..., Any]) -> bool:
+    """Say whether a function sees labels. Our own commands, losses and models take arrays."""
+    if isinstance(function, Jitted):
+        return function._keeps_labels
+    return not str(getattr(function, "__module__", None)).startswith("ccvnn.")
 
 
 def _serves(old: Recording, new: Recording) -> bool:

@@ -119,6 +119,8 @@ class Reusing(Jitted):
     The object's `_create_state` makes any variables that a trace would, and says if it could.
     """
 
+    _runs_users_code = True
+
     def _compile(self, key: Any, arguments: Arguments) -> Compiled:
         owner, target = self.function.__self__, threads.target  # type: ignore[attr-defined]
         try:

@@ -14,8 +14,10 @@ from ccvnn import primitives as p
 from ccvnn.graph import Dim, Node, Shape
 from ccvnn.graph.dim import WAY_OUT
 from ccvnn.trace import known
+from ccvnn.trace._disguise import Disguise
 from ccvnn.trace.aliasing import Memory, Step, Write, steps_between
 from ccvnn.trace.context import begin_operation
+from ccvnn.trace.labelled import apply_ufunc, has_labels
 from ccvnn.trace.registry import FUNCTIONS, METHODS, untraceable
 from ccvnn.trace.tree import flatten, map_leaves
 from ccvnn.trace.user_code import NeedsValueError
@@ -68,10 +70,15 @@ class Symbol:
 
     __slots__ = ("_node", "weak")
     __array_priority__ = 1000
+    __class__ = Disguise()  # type: ignore[assignment]
 
     def __init__(self, node: Node, *, weak: bool = False) -> None:
         self._node = node
         self.weak = weak
+
+    def stands_for(self) -> type:
+        """Return the class of the value that Python would have here, for `isinstance` to see."""
+        return np.ndarray
 
     @property
     def node(self) -> Node:
@@ -147,6 +154,8 @@ class Symbol:
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
         begin_operation()
+        if "out" not in options and method == "__call__" and any(map(has_labels, inputs)):
+            return apply_ufunc(ufunc, method, inputs, options)
         return FUNCTIONS[np.ufunc](ufunc, method, *inputs, **options)
 
     def __array_function__(
@@ -252,12 +261,22 @@ class ScalarSymbol(Symbol):
     __slots__ = ()
     __iter__: Any = None
 
+    def stands_for(self) -> type:
+        return type(self.dtype.type().item()) if self.weak else self.dtype.type
+
     def __getattr__(self, name: str) -> Any:
         if name == "__array__" and self.dtype.kind != "f" and self.dtype.itemsize < 8:
             return lambda dtype=None, copy=None: np.array(self.plain(), dtype, copy=copy)
         if name not in METHODS and isinstance(ufunc := vars(np).get(name), np.ufunc):
             return functools.partial(ufunc, self)
         return super().__getattr__(name)
+
+
+class ZeroAxesSymbol(ScalarSymbol):
+    """An argument that is an array without axes, and not one of NumPy's scalars."""
+
+    __slots__ = ()
+    stands_for = Symbol.stands_for
 
 
 class ArraySymbol(Symbol):

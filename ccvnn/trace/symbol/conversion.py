@@ -11,6 +11,7 @@ from ccvnn.foreign import to_numpy
 from ccvnn.graph import Dim, Node, Shape, Spec
 from ccvnn.trace.context import active_trace, begin_operation
 from ccvnn.trace.copies import SHARED_BYTES, shared_bytes
+from ccvnn.trace.labelled import Labelled
 from ccvnn.trace.symbol.classes import Symbol, argument, is_weak, wrap
 
 _WEAK_TYPES = {"b": bool, "i": int, "f": float}
@@ -59,6 +60,8 @@ def lift(x: Any) -> Symbol:
     """Return any array-like, which may hold symbols, as a symbol."""
     if isinstance(x, Symbol):
         return x
+    if type(x) is Labelled:
+        return lift(x.values)
     if isinstance(x, Dim):
         return wrap(p.size(x, np.int64), weak=True)
     if isinstance(x, list | tuple) and _holds_symbols(x):
@@ -91,7 +94,7 @@ def node_of(x: Any, dtype: DTypeLike | None = None) -> Node:
 
 def _holds_symbols(items: Sequence[Any]) -> bool:
     return any(
-        isinstance(x, Symbol | Dim)
+        isinstance(x, Symbol | Dim | Labelled)
         or (isinstance(x, list | tuple) and _holds_symbols(x))
         or (isinstance(x, np.ndarray) and x.dtype == object and _holds_symbols(list(x.flat)))
         for x in items

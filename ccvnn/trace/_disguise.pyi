@@ -1,0 +1,4 @@
+from typing import Any
+
+class Disguise:
+    def __get__(self, symbol: Any, kind: type) -> type: ...
