@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 import ccvnn
+from ccvnn.transforms import compiled
 
 ROOT = Path(__file__).resolve().parents[1]
 PACKAGE = Path(ccvnn.__file__).parent
@@ -21,6 +22,19 @@ MODULES = [
     for module in pkgutil.walk_packages(ccvnn.__path__, "ccvnn.")
     if not module.name.endswith(("__main__", "_avx2", "_avx512"))
 ]
+
+
+@pytest.fixture(autouse=True)
+def traced_once(monkeypatch):
+    """No example may be traced again at each call, which would make it a hundred times slower."""
+    record = compiled.record
+
+    def checked(*args):
+        recording = record(*args)
+        assert recording.doubt is None
+        return recording
+
+    monkeypatch.setattr(compiled, "record", checked)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

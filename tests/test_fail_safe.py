@@ -27,8 +27,10 @@ import pytest
 from scipy import interpolate, spatial, stats
 
 import ccvnn
+from benchmarks.simulations import PROGRAMS
 from ccvnn import nn
-from ccvnn.trace import captures
+from ccvnn.trace import Argument, captures, record
+from ccvnn.trace.tree import flatten
 from ccvnn.transforms import compiled
 from tests.checks import assert_same
 
@@ -307,6 +309,15 @@ def test_reporting_is_no_reason_to_trace_again(work, tmp_path):
     with open(tmp_path / "log", "w") as file, pytest.warns(UserWarning, match="tracing"):
         assert_same([f(X), f(X), f(X)], [X * math.pi] * 3)
     assert work["traces"] == 1
+
+
+@pytest.mark.parametrize("name", PROGRAMS)
+def test_the_benchmarks_simulations_are_traced_once(name):
+    program = PROGRAMS[name]
+    arguments = program.arguments(*program.small)
+    leaves, structure = flatten((arguments, {}))
+    specs = [Argument(ccvnn.Spec(leaf.shape, leaf.dtype)) for leaf in map(np.asarray, leaves)]
+    assert record(program.in_ccvnn().function, structure, specs).is_current()
 
 
 def popping():

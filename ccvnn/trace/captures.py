@@ -54,7 +54,7 @@ from ccvnn.trace.c_types import fields_of, slots_of
 from ccvnn.trace.copies import snapshot
 from ccvnn.trace.names import Key, Link, Names
 from ccvnn.trace.symbol import Symbol
-from ccvnn.trace.user_code import is_installed, is_library_file, is_library_module
+from ccvnn.trace.user_code import is_installed, is_library_code, is_library_module
 from ccvnn.trace.variable import Variable
 from ccvnn.trace.watcher import Watcher
 
@@ -109,7 +109,7 @@ class Captures:
         self._seen: set[int] = set()
         self._name = "the function"  # of the value that is being visited
 
-        users = [(code, space) for code, space in ran if not is_library_file(code.co_filename)]
+        users = [(code, space) for code, space in ran if not is_library_code(code, space)]
         self._names = Names(users)
         self._codes = {id(code) for code, _ in users}
         self._used_classes = {code.co_qualname.partition(".")[0] for code, _ in ran}
@@ -286,7 +286,7 @@ class Captures:
     def _visit_function(self, function: FunctionType) -> None:
         code = function.__code__
         cells = dict(zip(code.co_freevars, function.__closure__ or (), strict=True))
-        if is_library_file(code.co_filename):  # which may wrap the user's, but does not change
+        if is_library_code(code, function.__globals__):  # which may wrap the user's
             self._follow_all(map(_contents, cells.values()))
             return
         for name in self._named(vars(function), function.__module__):

@@ -7,7 +7,8 @@ import os
 import sys
 import traceback
 from collections.abc import Iterator
-from types import FrameType, ModuleType
+from types import CodeType, FrameType, ModuleType
+from typing import Any
 
 import numpy as np
 
@@ -52,6 +53,16 @@ def _file_of(module: str | None) -> str:
 def is_library_module(name: str | None) -> bool:
     """Say whether the module of this name is in a library's file, or is built into Python."""
     return is_library_file(file) if (file := _file_of(name)) else name in sys.builtin_module_names
+
+
+def is_library_code(code: CodeType, namespace: dict[str, Any]) -> bool:
+    """Say whether code is a library's. What `dataclass` writes for one has no file."""
+    file = code.co_filename
+    return (
+        is_library_module(namespace.get("__name__"))
+        if file == "<string>"
+        else is_library_file(file)
+    )
 
 
 def is_installed(module: str | None) -> bool:

@@ -6,7 +6,7 @@ from typing import Any
 
 from ccvnn.trace._watcher import Effect, Hook
 from ccvnn.trace.context import Trace
-from ccvnn.trace.user_code import is_library_file, is_our_file
+from ccvnn.trace.user_code import is_library_code, is_our_file
 
 # What C functions from these packages return follows from their arguments, which are guarded.
 # Random generators and context variables have checks of their own.
@@ -77,7 +77,7 @@ class Watcher(Hook):
 
     def note_unknown(self, function: BuiltinFunctionType, frame: FrameType | None) -> None:
         """Note a call of unknown effect, unless it was made on our own behalf."""
-        while frame and is_library_file(frame.f_code.co_filename):
+        while frame and is_library_code(frame.f_code, frame.f_globals):
             if is_our_file(frame.f_code.co_filename):
                 return
             frame = frame.f_back
