@@ -10,7 +10,7 @@ BATCH = 25
 
 
 @pytest.mark.kernels
-@pytest.mark.parametrize("first", range(200, 500, BATCH))
+@pytest.mark.parametrize("first", range(0, 300, BATCH))
 def test_random_programs_agree_with_numpy(first):
     verdicts = [check(random_program(seed)) for seed in range(first, first + BATCH)]
     assert verdicts.count(Verdict.UNSETTLED) <= 3
@@ -25,7 +25,7 @@ def test_random_programs_agree_with_numpy(first):
     ],
 )
 def test_a_difference_is_noticed(ours, numpys, message):
-    result = f"{numpys} if hasattr(np, 'closest_call') else {ours}"  # only the oracle has that
+    result = f"{numpys} if hasattr(np, 'bias') else {ours}"  # only the oracle has that
     program = Program(
         seed=0,
         source=f"def program(x, stray, factor): return ({result},)",

@@ -56,19 +56,25 @@ def _compare(program, arguments, actual, expected):
     errors = _errors(actual, expected)
     if errors.max() <= _tolerance(program):
         return Verdict.AGREED
-
-    # See how far the oracle itself moves with a little noise, and with another step.
-    rng, oracle = np.random.default_rng(0), Oracle(step=5e-4)
-    noise = 1e-6 if program.has_float32 else 1e-12
-    shaken = [
-        x + noise * rng.standard_normal(x.shape) if x.dtype.kind == "f" else x for x in arguments
-    ]
-    doubts = _errors(_expect(program, [*shaken[:-2], *arguments[-2:]], oracle), expected)
-    is_wrong = errors > _tolerance(program) + 10 * doubts
-    if oracle.closest_call < 10 * noise or not is_wrong.any():
+    is_wrong = errors > _tolerance(program) + 10 * _doubts(program, arguments, expected)
+    if not is_wrong.any():
         return Verdict.UNSETTLED
     i = np.argmax(is_wrong)
     raise AssertionError(f"result {i} is off by {errors[i]:.1e}\n{actual[i]}\n{expected[i]}")
+
+
+def _doubts(program, arguments, expected):
+    """Return how far each of the oracle's results moves with a little noise and another step."""
+    rng, noise = np.random.default_rng(0), 1e-6 if program.has_float32 else 1e-12
+
+    def shaken(x):
+        return x + noise * rng.standard_normal(x.shape) if x.dtype.kind == "f" else x
+
+    runs = [
+        _expect(program, [*map(shaken, arguments[:-2]), *arguments[-2:]], oracle)
+        for oracle in [Oracle(5e-4, 10 * noise), Oracle(7e-4, -10 * noise)]
+    ]
+    return np.max([_errors(results, expected) for results in runs], axis=0)
 
 
 def _expect(program, arguments, oracle):

@@ -65,11 +65,11 @@ PRODUCTS = [
 ]
 REDUCTIONS = [
     "{x}.mean()",
-    "np.sin({x}.sum({axis}))",
+    "np.sin(4 * {x}.sum({axis}) / {x}.shape[{axis}])",
     "({x} - {x}.mean({axis}, keepdims=True)) / 2",
     "np.max({x}, {axis})",
     "{x}.cumsum({axis}) / {x}.shape[{axis}]",
-    "np.sin({x}[np.greater({x}, 0.137)].sum())",
+    "np.sin({x}[np.greater({x}, 0.137)].sum() / {x}.size)",
 ]
 VIEWS = [
     "{a}.T",
@@ -138,7 +138,8 @@ def converted(scope, value, shape, dtype):
         remaining = remaining[1:]
     axes = tuple(range(len(value.shape) - len(remaining)))
     if axes and kind == "f":
-        text = scope.pick.choice([f"np.sin({text}.sum({axes}))", f"{text}.mean({axes})"])
+        scale = 1 + math.prod(value.shape[: len(axes)]) // 10
+        text = scope.pick.choice([f"np.sin({text}.sum({axes}) / {scale})", f"{text}.mean({axes})"])
     elif axes:
         text, kind = f"({text}.sum({axes}) % 5)", "i"
     match kind + np.dtype(dtype).kind:

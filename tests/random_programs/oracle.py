@@ -35,9 +35,9 @@ class Oracle:
 
     float32 = np.float64
 
-    def __init__(self, step=1e-3):
+    def __init__(self, step=1e-3, bias=0.0):
         self.step = step
-        self.closest_call = math.inf  # how little a value had to move to change a decision
+        self.bias = bias  # tips the decisions that are too close to call
         self._log, self._replay = [], None
 
     def __getattr__(self, name):
@@ -45,19 +45,17 @@ class Oracle:
 
     # Decisions
 
-    def _decide(self, decision, margin=math.inf):
-        if self._replay is None:
-            self.closest_call = min(self.closest_call, np.abs(margin).min(initial=math.inf))
-        else:
+    def _decide(self, decision):
+        if self._replay is not None:
             decision = next(self._replay)
         self._log.append(decision)
         return decision.copy()
 
     def greater(self, x, y):
-        return self._decide(np.greater(x, y), x - y)
+        return self._decide(np.greater(x + self.bias, y))
 
     def floor(self, x):
-        return self._decide(np.floor(x), x - np.rint(x))
+        return self._decide(np.floor(x + self.bias))
 
     def maximum(self, x, y):
         return np.where(self.greater(x, y), x, y)[()]

@@ -6,8 +6,8 @@ import random
 
 import numpy as np
 
-MOST_REPEATS = 700  # times that the oracle may run one line
-MOST_ELEMENTS = 400_000  # that one line may compute in all those times
+MOST_REPEATS = 1500  # times that the oracle may run one line
+MOST_ELEMENTS = 1_000_000  # that one line may compute in all those times
 
 
 @dataclasses.dataclass(eq=False)

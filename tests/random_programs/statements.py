@@ -27,7 +27,7 @@ def random_program(seed):
     parameters = scope.declare_like(arguments)
     for parameter in parameters:
         parameter.is_used = True
-    _block(scope)
+    _block(scope, favoured=[_derivative, _derivative, _vmap])
     while draft.transforms_left > 1:
         _block(scope)
     results = [*scope.unused(), scope.choose()]
@@ -46,7 +46,7 @@ def random_program(seed):
 def _arguments(draft, rng):
     pick = draft.pick
     tiny = pick.choice([2, 2, 3, 3, 4, 9])
-    rows = pick.choice([1, tiny, tiny, 5, 6, 33, 40, 67, 131, 600])
+    rows = pick.choice([1, tiny, tiny, 5, 6, 33, 67, 131, 131, 600, 900])
     width = pick.choice([tiny, tiny, 20, min(rows, 67)])
     shapes = [(rows, width), (tiny, tiny), (width,), ()]
     shapes += pick.sample([(rows, width), (width, width), (rows,), (rows, tiny, tiny), (tiny,)], 2)
@@ -60,14 +60,14 @@ def _arguments(draft, rng):
     return [x[()] for x in arrays]
 
 
-def _block(scope):
+def _block(scope, favoured=()):
     pick, draft = scope.pick, scope.draft
     if scope.passed and pick.random() < 0.5:
         expressions.mix_roles(scope)
     _straight(scope, pick.choice([0, 0, 1, 2]))
     if draft.transforms_left > 0 and pick.random() < 0.85:
         draft.transforms_left -= 1
-        if not pick.choice(TRANSFORMS)(scope):
+        if not pick.choice([*TRANSFORMS, *favoured * 4])(scope):
             draft.transforms_left += 1
     _straight(scope, pick.choice([0, 1, 1, 2]))
 
@@ -260,7 +260,7 @@ def _vmap(scope):
             axes.append(pick.choice([possible[0], *possible]))
         inner.receive(x, axes[-1])
     parameters = list(inner.locals)
-    _block(inner)
+    _block(inner, favoured=[_branch, _branch, _while])  # in which the lanes go their own ways
     results = []
     for x in _results(inner):
         is_large = len(x.shape) > 2 or length * x.example.size > expressions.LARGEST
@@ -299,7 +299,7 @@ def _derivative(scope):
     directions = 1 if mode == "jvp" else size if is_whole else len(primals)
     inner = Scope(scope.draft, scope, repeats=1 + directions * EVALUATIONS, order=1)
     parameters = [inner.receive(x) for x in primals]
-    _block(inner)
+    _block(inner, favoured=[_scan, _while, _vmap])
     results = _results(inner, "f")
     if mode == "grad":
         terms = [f"np.sin({x}).sum() / {math.isqrt(x.example.size)}" for x in results]
@@ -322,9 +322,9 @@ def _derivative(scope):
         scope.lines.append(f"{values[0]}, {listed(slopes)} = {call}")
     for i, (slope, x) in enumerate(zip(slopes, results if mode == "jvp" else primals, strict=True)):
         if mode == "jvp" or is_whole:
-            scope.assign(f"np.sin({slope})", np.ones(x.shape, x.dtype))
+            scope.assign(f"np.arcsinh({slope}) / 2", np.ones(x.shape, x.dtype))
         else:
-            scope.assign(f"np.sin(np.vdot({slope}, {tangents[i]}))", np.ones((), x.dtype))
+            scope.assign(f"np.arcsinh(np.vdot({slope}, {tangents[i]})) / 2", np.ones((), x.dtype))
     return True
 
 
