@@ -5,6 +5,7 @@ from collections.abc import Collection
 import numpy as np
 
 from ccvnn import primitives as p
+from ccvnn.compiler.in_place import pieces
 from ccvnn.compiler.layout import base_of, dense_strides, is_view, memory_order
 from ccvnn.compiler.memory import aligned_size
 from ccvnn.compiler.program import Array, Buffer, Form, Instruction, Keeps, Region, Space
@@ -21,11 +22,16 @@ class Emitter:
 
     A value that only this region reads gets a scratch slot the size of a tile. One in `shared`
     is written to its place in the whole array. In a loop's body, `fixed` are the inputs that no
-    step changes.
+    step changes. The tasks have `rows.stop` rows, and the region begins at `rows.start`.
     """
 
     def __init__(
-        self, region: Region, storage: Storage, shared: set[Node], fixed: Collection[Node]
+        self,
+        region: Region,
+        storage: Storage,
+        shared: set[Node],
+        fixed: Collection[Node],
+        rows: range,
     ) -> None:
         self.region = region
         self.preparations: list[Instruction] = []  # to run once, before the tiles
@@ -35,20 +41,49 @@ class Emitter:
         self._storage = storage
         self._shared = shared
         self._fixed = fixed
+        self._rows = rows
+        self._carried: set[Node] = set()
+        self._wholes: dict[Node, Task] = {}  # of the main pieces
         self._copies: dict[tuple[Node, int], Array] = {}  # of others, with one axis innermost
 
     def emit(self, tasks: list[Task]) -> None:
         """Append the instructions that compute the region's tasks."""
         self._place_partials(tasks)
+        self._carried = set(self.tiles)
         for task in tasks:
-            self._emit(task)
+            main = pieces.main_piece(task.node)
+            if main is not None and task.row is not None:
+                self._wholes.setdefault(task.node.inputs[main], task)
+        for task in tasks:
+            if task.row in task.shifted:
+                self._emit_window(task)
+            else:
+                self._emit(task)
+
+    def _emit_window(self, task: Task) -> None:
+        """Assemble an array whose main piece is cut into tiles that are not the array's own."""
+        node, storage, main = task.node, self._storage, pieces.main_piece(task.node)
+        for i, operand in enumerate(task.operands):
+            if i == main:
+                place, piece = self._place_of_main_piece(task), self._input(task, operand)
+                if not is_same(place, piece):
+                    self.region.instructions.append(Instruction.copy(place, piece, task.row))
+            elif operand.node.size:
+                pairs = pieces.copies(node, i, storage.whole(operand.node), storage.whole(node))
+                self.preparations += [Instruction.copy(*pair) for pair in pairs]
+
+    def _place_of_main_piece(self, task: Task) -> Array:
+        assert task.row is not None
+        window = task.node.params[1][pieces.main_piece(task.node)]
+        if task.row in task.shifted:
+            return self.cut(pieces.within(self._storage.whole(task.node), window), task.row)
+        return pieces.within(self._result(task), window, task.row)
 
     def _emit(self, task: Task) -> None:
         node = task.node
         if 0 in node.shape:
             return
         inputs = [self._input(task, operand) for operand in task.operands]
-        is_carried = node in self.tiles
         result = self._result(task)
         axis = (
             task.result.index(task.row) if task.row is not None and not task.accumulates else None
@@ -69,12 +104,9 @@ class Emitter:
             append(Form.START, p.copy, axis, result, value)
 
         if task.form == "assemble":
-            for piece, window in zip(inputs, node.params[1], strict=True):
-                strides, offset = p.restride(window, result.strides)
-                place = result._replace(
-                    shape=piece.shape, strides=strides, offset=result.offset + offset
-                )
-                append(Form.MAP, p.copy, axis, place, piece)
+            for i, piece in enumerate(inputs):
+                for pair in pieces.copies(node, i, piece, result, axis):
+                    append(Form.MAP, p.copy, axis, *pair)
         elif task.form == "fold":
             strides = window_strides(result.strides, *node.params[1:])
             windows = result._replace(shape=inputs[0].shape, strides=strides)
@@ -88,7 +120,7 @@ class Emitter:
             operands = map(with_axes, [result, *inputs], axes, [extents] * len(axes))
             append(Form(task.form), task.op, task.row, *operands)
 
-        is_staged = result.buffer.space is Space.SCRATCH and not is_carried
+        is_staged = result.buffer.space is Space.SCRATCH and node not in self._carried
         if axis is not None and node in self._shared and is_staged:
             append(Form.MAP, p.copy, axis, self.cut(self._storage.whole(node), axis), result)
 
@@ -104,6 +136,8 @@ class Emitter:
             return self.tiles[node]
         axis = task.result.index(task.row)
         tile = self.cut(self._storage.whole(node), axis) if node in self._shared else None
+        if tile is None and node in self._wholes and task.form in ("map", "assemble"):
+            tile = self._place_of_main_piece(self._wholes[node])
         if tile is None or not self._suits(tile, axis):
             tile = self.slot(node, axis)
         self.tiles[node] = tile
@@ -214,13 +248,14 @@ class Emitter:
     def _cut_shape(self, shape: Shape, axis: int | None) -> Shape:
         if axis is None:
             return shape
-        length = shape[axis] // self.region.rows * self.region.tile
+        length = shape[axis] // self._rows.stop * self.region.tile
         return (*shape[:axis], length, *shape[axis + 1 :])
 
     def cut(self, array: Array, axis: int) -> Array:
         """Return the first tile of a whole array, with the step that moves it to the others."""
-        step = array.strides[axis] * (array.shape[axis] // self.region.rows)
-        return array._replace(shape=self._cut_shape(array.shape, axis), step=step)
+        step = array.strides[axis] * (array.shape[axis] // self._rows.stop)
+        offset = array.offset + step * self._rows.start
+        return array._replace(shape=self._cut_shape(array.shape, axis), offset=offset, step=step)
 
 
 def _innermost(order: list[int], axis: int) -> list[int]:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from ccvnn import primitives as p
 from ccvnn.compiler.in_place.carrying import merge_carried, rotations
+from ccvnn.compiler.in_place.frames import hoist_frames
 from ccvnn.compiler.in_place.merging import SMALL_BYTES, rename
 from ccvnn.compiler.program import (
     Array,
@@ -81,10 +82,10 @@ class LoopLowering:
     def _merge(self, steps: list[Step]) -> list[list[Buffer]]:
         """Merge the body's buffers, and return the cycles of those that must trade places."""
         old, new, body = self._old, self._new, self._body
-        outside = {*self._outside, *count_uses([*body.before.list, *body.after.list])}
-        outside.update(x.buffer for x in (*old, *new))
+        self._outside.update(count_uses([*body.before.list, *body.after.list]))
+        self._outside.update(x.buffer for x in (*old, *new))
         may_rotate = self._repeat.length is not None
-        replaced = merge_carried(steps, old, new, outside, may_rotate=may_rotate)
+        replaced = merge_carried(steps, old, new, self._outside, may_rotate=may_rotate)
         return rotations([x.buffer for x in old], [x.buffer for x in new], replaced)
 
     def _rotate(self, cycle: list[Buffer], places: list[Array]) -> dict[Buffer, Buffer]:
@@ -100,6 +101,9 @@ class LoopLowering:
         number = {x.buffer: i for i, x in enumerate(self._old)}
         names: dict[Buffer, Buffer] = {}
         cycles = self._merge(body.steps.list)
+        partners = {x[1]: x[0] for x in cycles if len(x) == 2 and x[1] not in number}
+        frames = hoist_frames(body.steps.list, partners, self._outside)
+        starts: dict[Buffer, Buffer] = {}
         body.steps.append()
         for cycle in cycles:
             i = number[cycle[0]]
@@ -115,11 +119,15 @@ class LoopLowering:
             turns = -(repeat.length or 0) % len(cycle)
             places = places[turns:] + places[:turns]
             for buffer, place in zip(cycle, places, strict=True):
+                starts[buffer] = place.buffer
                 if buffer in number:
                     body.before.copy(place, self._first[number[buffer]])
             names |= self._rotate(cycle, places) if len(cycle) > 1 else {old.buffer: last.buffer}
             if len(cycle) > 1 and repeat.length is None:
                 self._leave.copy(last, old._replace(buffer=names[old.buffer]))
+        if frames:
+            rename(frames, starts)
+            body.before.untiled().instructions += frames
         repeat.body = [*body.steps.list]
         if self._is_while:
             repeat.test, repeat.flag = self._any(self._old[0], Space.ARENA, None)

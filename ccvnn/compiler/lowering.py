@@ -71,13 +71,23 @@ class Lowering:
         """Append the steps of all the regions."""
         for group in self.plan.groups:
             if group.rows:
-                emitter = self.emitter(self.target.plan_region(group, self.shared))
-                self.emit(emitter, group.tasks)
-                if emitter.region.instructions:
-                    self.steps.append(emitter.region)
-                self.add_up(emitter)
+                self._tiled(group)
             else:
                 self._untiled(group)
+
+    def _tiled(self, group: Group) -> None:
+        region = self.target.plan_region(group, self.shared)
+        emitters = [self.emitter(region, range(x.rows)) for x in group.siblings or [group]]
+        for emitter, member in zip(emitters, group.siblings or [group], strict=True):
+            self.emit(emitter, member.tasks)
+        if region.instructions:
+            self.steps.append(region)
+        self.add_up(emitters[0])
+        for member in group.siblings:
+            if left := range(group.rows, member.rows):
+                rest = Region(len(left), len(left), cycles=region.cycles * len(left) / group.rows)
+                self.emitter(rest, left).emit(member.tasks)  # what must precede it is done
+                self.steps.append(*[rest] if rest.instructions else ())
 
     def nested(
         self,
@@ -89,9 +99,9 @@ class Lowering:
         """Return the lowering of a graph that runs inside this one."""
         return Lowering(plan, self.storage.nested(plan, inputs, outputs), self.target, fixed)
 
-    def emitter(self, region: Region) -> Emitter:
+    def emitter(self, region: Region, rows: range | None = None) -> Emitter:
         """Return what fills a region with instructions."""
-        return Emitter(region, self.storage, self.shared, self._fixed)
+        return Emitter(region, self.storage, self.shared, self._fixed, rows or range(region.rows))
 
     def emit(self, emitter: Emitter, tasks: list[Task]) -> None:
         """Fill a region, and append what must come before it."""

@@ -10,6 +10,7 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 
 from ccvnn import primitives as p
+from ccvnn.compiler.in_place.pieces import main_piece
 from ccvnn.compiler.in_place.updates import tables_of
 from ccvnn.compiler.layout import Layouts, base_of
 from ccvnn.compiler.tasks import Operand, Task, upstream
@@ -22,6 +23,8 @@ class Group:
 
     rows: int = 0
     tasks: list[Task] = field(default_factory=list)
+    level: int = 0
+    siblings: list["Group"] = field(default_factory=list)  # if it has several, with their own rows
 
 
 def group_into_regions(tasks: list[Task]) -> list[Group]:
@@ -31,14 +34,8 @@ def group_into_regions(tasks: list[Task]) -> list[Group]:
         task: [(x.producer, _shared_rows(task, x)) for x in task.operands if x.producer]
         for task in tasks
     }
-    readers: dict[Node, list[Task]] = defaultdict(list)
-    for task in tasks:
-        for table in tables_of(task.node) if task.row is None else ():  # let it be the last to read
-            earlier = readers.pop(table, [])
-            edges[task] += [(other, 0 if other.row is None else None) for other in earlier]
-        for x in task.operands:
-            readers[base_of(x.node)].append(task)
-    level = _levels(edges)
+    waits = _waits(tasks)
+    level = _levels({task: [*edges[task], *waits.get(task, ())] for task in tasks})
 
     leader = {task: task for task in tasks}
 
@@ -56,13 +53,37 @@ def group_into_regions(tasks: list[Task]) -> list[Group]:
     groups: dict[object, Group] = defaultdict(Group)
     for task in sorted(tasks, key=level.__getitem__):
         if task.row is None:
-            groups[level[task]].tasks.append(task)
+            group = groups[level[task]]
         else:
             group = groups[find(task)]
             shared = [n for producer, n in edges[task] if n and level[producer] == level[task]]
             group.rows = math.gcd(group.rows, task.extents[task.row], *shared)
-            group.tasks.append(task)
-    return list(groups.values())
+        group.tasks.append(task)
+        group.level = level[task]
+    return sorted(groups.values(), key=lambda x: (x.level, any(task in waits for task in x.tasks)))
+
+
+def _waits(tasks: list[Task]) -> dict[Task, list[tuple[Task, int | None]]]:
+    """Return the earlier readers of each update's table, so that the update can be the last.
+
+    It does not wait if it is to pass over the table anyway: to write most of it, or to make it.
+    """
+    waits: dict[Task, list[tuple[Task, int | None]]] = {}
+    readers: dict[Node, list[Task]] = defaultdict(list)
+    tiled = {
+        task.node for task in tasks if task.row is not None and not task.node.op.updates(task.node)
+    }
+    for task in tasks:
+        is_whole = task.row is None
+        for table in tables_of(task.node):
+            if is_whole or (table not in tiled and main_piece(task.node) is None):
+                waits.setdefault(task, []).extend(
+                    (other, 0 if (other.row is None) == is_whole else None)
+                    for other in readers.pop(table, [])
+                )
+        for x in task.operands:
+            readers[base_of(x.node)].append(task)
+    return waits
 
 
 def as_one_region(tasks: list[Task], outputs: Collection[Node], layouts: Layouts) -> Group | None:
@@ -72,7 +93,7 @@ def as_one_region(tasks: list[Task], outputs: Collection[Node], layouts: Layouts
     """
     cut = [task for task in tasks if task.row is not None]
     whole = dict.fromkeys(task for task in tasks if task.row is None)
-    if any(task.accumulates and not task.adds for task in cut):
+    if any((task.accumulates and not task.adds) or task.row in task.shifted for task in cut):
         return None
     if any(task.adds or (task.node in outputs and task.form != "map") for task in whole):
         return None

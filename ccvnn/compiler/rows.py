@@ -87,7 +87,7 @@ def _worth(tasks: list[Task], layouts: Layouts, target: Target) -> dict[Loop, fl
 
 def _divided_cost(task: Task, loop: int, layouts: Layouts, target: Target) -> float:
     """Return the task's cost, scaled by the share of its data that tiles along `loop` divide."""
-    arrays = [(task.node, task.result), *[(x.node, x.axes) for x in task.operands]]
+    arrays = [(task.node, task.result), *[(x.node, x.axes) for x in task.read_along(loop)]]
     rows, divided, largest = task.extents[loop], 0.0, 0
     for node, axes in arrays:
         if loop in axes:

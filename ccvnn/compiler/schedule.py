@@ -10,6 +10,7 @@ from ccvnn.compiler.layout import Layouts, base_of, lay_out
 from ccvnn.compiler.multiply_adds import merge_products
 from ccvnn.compiler.regions import Group, as_one_region, group_into_regions
 from ccvnn.compiler.rows import choose_rows, each_axis
+from ccvnn.compiler.siblings import join_siblings
 from ccvnn.compiler.target import Target
 from ccvnn.compiler.tasks import Task, make_tasks
 from ccvnn.graph import Graph, Node, current_source, postorder
@@ -32,9 +33,12 @@ def schedule(
 ) -> Schedule:
     """Schedule a graph. A nested one writes its outputs in C order."""
     graph, layouts = lay_out(favour_updates(graph), strides, dense_outputs=is_nested)
-    tasks = make_tasks(graph, layouts, target)
+    return _in_regions(graph, layouts, make_tasks(graph, layouts, target), target)
+
+
+def _in_regions(graph: Graph, layouts: Layouts, tasks: list[Task], target: Target) -> Schedule:
     choose_rows(tasks, layouts, target)
-    return Schedule(graph, layouts, merge_products(group_into_regions(tasks), graph))
+    return Schedule(graph, layouts, join_siblings(merge_products(group_into_regions(tasks), graph)))
 
 
 def schedule_loop(node: Node, strides: Sequence[Strides], target: Target) -> Schedule:
@@ -70,8 +74,7 @@ def schedule_loop(node: Node, strides: Sequence[Strides], target: Target) -> Sch
                     graph, layouts, merge_products([group], graph), rows_are_independent=True
                 )
         tasks = fresh_tasks()
-    choose_rows(tasks, layouts, target)
-    return Schedule(graph, layouts, merge_products(group_into_regions(tasks), graph))
+    return _in_regions(graph, layouts, tasks, target)
 
 
 def _with_own_outputs(node: Node) -> Graph:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from ccvnn import primitives as p
+from ccvnn.compiler.in_place.pieces import main_piece
 from ccvnn.compiler.layout import Layouts, base_of, is_view
 from ccvnn.compiler.target import Target
 from ccvnn.graph import Graph, Node, Shape, postorder
@@ -35,6 +36,7 @@ class Task:
     cycles: float
     row: int | None = None  # the loop that is cut, if any
     innermost: list[int] = field(default_factory=list)  # loops along its largest arrays' memory
+    shifted: tuple[int, ...] = ()  # loops that walk only a window of the result
     adds: bool = False  # whether the result is a total over the steps of a loop
     results: list[Node] = field(default_factory=list)  # for a node that has several
 
@@ -42,6 +44,10 @@ class Task:
     def is_matmul(self) -> bool:
         """Whether it is a contraction, and more than one dot product."""
         return self.form == "contract" and self.node.size > 1
+
+    def read_along(self, loop: int | None) -> list[Operand]:
+        """Return the operands that tiles along a loop read. A frame is copied before them."""
+        return [x for x in self.operands if loop in x.axes or loop not in self.shifted]
 
     @property
     def accumulates(self) -> bool:
@@ -74,6 +80,10 @@ def _task(node: Node, producers: dict[Node, Task], layouts: Layouts, target: Tar
         scalar_op, loops = p.copy, p.Loops((), (), tuple((None,) * x.ndim for x in node.inputs))
     else:
         scalar_op, loops = op.scalar_op, op.loops(node)
+    shifted: tuple[int, ...] = ()
+    if (main := main_piece(node)) is not None:  # its loops are the task's, and all can be cut
+        inputs = [loops.result if i == main else axes for i, axes in enumerate(loops.inputs)]
+        shifted, loops = loops.whole, p.Loops(node.inputs[main].shape, loops.result, (*inputs,))
     operands = [
         Operand(x, axes, producers.get(base_of(x)))
         for x, axes in zip(node.inputs, loops.inputs, strict=True)
@@ -83,6 +93,7 @@ def _task(node: Node, producers: dict[Node, Task], layouts: Layouts, target: Tar
     itemsize = max(x.dtype.itemsize for x in (node, *node.inputs[:1]))
     cycles = target.cycles(op, max(steps, node.size), itemsize)
     task = Task(node, op.form, scalar_op, loops.extents, loops.result, operands, divisible, cycles)
+    task.shifted = shifted
     source = operands[0].producer if op is p.copy else None
     if source and source.node.op.updates(source.node) and not source.divisible:
         divisible.clear()  # the two may come to share their memory
@@ -118,4 +129,6 @@ def upstream(operand: Operand, loop: int | None) -> tuple[int, int] | None:
             return None
         rows = math.gcd(rows, node.shape[axis])
     found = operand.producer.result[axis] if operand.producer.divisible else None
+    if found in operand.producer.shifted:
+        return None
     return (found, rows) if found in operand.producer.divisible and found is not None else None

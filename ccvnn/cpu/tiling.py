@@ -38,7 +38,7 @@ def plan_region(
     """Return the empty region for a group, as `Target.plan_region` does."""
     tasks, rows = group.tasks, group.rows
     cut = [(task.node, task.row in task.result) for task in tasks]
-    cut += [(x.node, task.row in x.axes) for task in tasks for x in task.operands]
+    cut += [(x.node, task.row in x.axes) for task in tasks for x in task.read_along(task.row)]
     row_bytes = max(nbytes(node) for node, tiled in cut if tiled) / rows
     fixed_bytes = sum(nbytes(node) for node in {node for node, tiled in cut if not tiled})
     total_bytes = sum(nbytes(task.node) for task in tasks if task.accumulates)

@@ -64,12 +64,16 @@ class Access(NamedTuple):
     def whole(self) -> Array:
         """The elements that all the tiles touch."""
         region = self.place.region
-        return _repeated(self._first_row, region.rows) if region and self.array.step else self.array
+        if region is None or region.tile >= region.rows:
+            return self.array
+        return _repeated(self._first_row, region.rows)
 
     def meets(self, other: Access) -> bool:
         """Say whether two accesses might touch one element, were their buffers the same."""
         if self._is_unknown or other._is_unknown:
             return True
+        if self.array.buffer.space is Space.SCRATCH:
+            return overlap(self.array, other.array)
         return overlap(self.whole, other.whole)
 
     def crosses(self, other: Access) -> bool:
@@ -91,7 +95,7 @@ class Access(NamedTuple):
     @property
     def _first_row(self) -> Array:
         region, instruction, shape = self.place.region, self.place.instruction, [*self.array.shape]
-        if region and instruction and instruction.row is not None and self.array.step:
+        if region and instruction and instruction.row is not None:
             shape[instruction.row] //= region.tile
         return self.array._replace(shape=tuple(shape))
 

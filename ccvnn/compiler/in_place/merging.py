@@ -47,7 +47,7 @@ class Merger:
         pairs = [
             (x.operands[1].buffer, x.operands[0].buffer)
             for _, x in places(steps)
-            if isinstance(x, Instruction) and _keeps_places(x)
+            if isinstance(x, Instruction) and keeps_places(x)
         ]
         # Each source with its destination, the last first, so that a table's last update wins.
         self.copies = list(dict.fromkeys(reversed(pairs)))
@@ -102,7 +102,7 @@ class Merger:
 
     def _copies_to(self, place: Place, buffer: Buffer) -> bool:
         item = place.instruction
-        return bool(item and _keeps_places(item) and self.name(item.operands[0].buffer) is buffer)
+        return bool(item and keeps_places(item) and self.name(item.operands[0].buffer) is buffer)
 
     def _is_done(self, access: Access, second: Buffer, copies: set[tuple[int, int]]) -> bool:
         """Say whether an access would come before every write to `second` that bears on it."""
@@ -117,7 +117,7 @@ class Merger:
         return True
 
 
-def _keeps_places(item: Instruction) -> bool:
+def keeps_places(item: Instruction) -> bool:
     """Say whether an instruction copies elements to the same places in another buffer."""
     if not item.is_copy:
         return False
@@ -171,9 +171,12 @@ def is_local(buffer: Buffer, outside: Collection[Buffer]) -> bool:
     return buffer.space in (Space.ARENA, Space.SCRATCH) and buffer not in outside
 
 
-def rename(items: list[Any], names: Mapping[Buffer, Buffer]) -> None:
-    """Replace buffers throughout some steps or instructions, and drop what that leaves idle."""
-    if not names:
+def rename(items: list[Any], names: Mapping[Buffer, Buffer], idle: Collection[int] = ()) -> None:
+    """Replace buffers throughout some steps, and drop the copies that this leaves nothing to do.
+
+    So go the instructions whose identities are `idle`.
+    """
+    if not names and not idle:
         return
 
     def renamed(arrays: Sequence[Array]) -> tuple[Array, ...]:
@@ -183,6 +186,8 @@ def rename(items: list[Any], names: Mapping[Buffer, Buffer]) -> None:
 
     kept = []
     for item in items:
+        if id(item) in idle:
+            continue
         if isinstance(item, Instruction):
             if any(x.buffer in names for x in item.operands):
                 item = item._replace(operands=renamed(item.operands))
@@ -190,7 +195,7 @@ def rename(items: list[Any], names: Mapping[Buffer, Buffer]) -> None:
                     continue
         elif isinstance(item, Region):
             before = list(item.instructions)
-            rename(item.instructions, names)
+            rename(item.instructions, names, idle)
             if not item.instructions:
                 continue
             if len(item.instructions) < len(before) and not item.repeats:
@@ -200,7 +205,7 @@ def rename(items: list[Any], names: Mapping[Buffer, Buffer]) -> None:
         elif isinstance(item, Branch):
             item = item._replace(chosen=renamed([item.chosen])[0])
             for body in item.bodies:
-                rename(body, names)
+                rename(body, names, idle)
         else:
             assert isinstance(item, Repeat)
             rename(item.test, names)

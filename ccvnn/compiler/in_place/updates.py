@@ -8,6 +8,7 @@ from collections import Counter, defaultdict
 from typing import Any
 
 from ccvnn import primitives as p
+from ccvnn.compiler.in_place.halos import sum_pads
 from ccvnn.compiler.layout import base_of, is_view
 from ccvnn.graph import Graph, Node, current_source, postorder, rebuild
 
@@ -33,7 +34,7 @@ def tables_of(node: Node) -> list[Node]:
 
 def favour_updates(graph: Graph) -> Graph:
     """Make updates of sparse sums, and move the reads of a table ahead of its update."""
-    return _read_first(_add_in_place(graph))
+    return _read_first(_add_in_place(sum_pads(graph)))
 
 
 def _add_in_place(graph: Graph) -> Graph:
