@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from ccvnn import primitives as p
+from ccvnn.compiler.in_place.selects import select_what_is_written
 from ccvnn.compiler.rewrite import Rewriter
 from ccvnn.graph import Graph, Node, postorder, rebuild
 from ccvnn.primitives.arithmetic import is_order_flag
@@ -168,6 +169,9 @@ def swap_sides(node: Node) -> Node | None:
     """where(~c, a, b) -> where(c, b, a)"""
     condition, a, b = node.inputs
     return p.where(condition.inputs[0], b, a) if condition.op is p.logical_not else None
+
+
+simplify.rule(p.where)(select_what_is_written)
 
 
 @simplify.rule(p.negative, p.logical_not)

@@ -77,6 +77,8 @@ class Lowering:
 
     def _tiled(self, group: Group) -> None:
         region = self.target.plan_region(group, self.shared)
+        if all(task.node.op is p.copy for task in group.tasks):
+            region.rows_in_lanes = False  # so that it stays one copy, which may prove needless
         emitters = [self.emitter(region, range(x.rows)) for x in group.siblings or [group]]
         for emitter, member in zip(emitters, group.siblings or [group], strict=True):
             self.emit(emitter, member.tasks)

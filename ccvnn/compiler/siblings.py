@@ -6,6 +6,7 @@ Their windows may differ by a few rows, which the longer ones then finish by the
 
 from collections import defaultdict
 
+from ccvnn import primitives as p
 from ccvnn.compiler.in_place.pieces import main_piece
 from ccvnn.compiler.layout import base_of
 from ccvnn.compiler.regions import Group
@@ -57,4 +58,5 @@ def _large_inputs(group: Group) -> list[Node]:
 def _is_plain(task: Task, rows: int) -> bool:
     is_total = task.form == "reduce" and task.node.size == task.operands[0].node.size
     is_map = task.form == "map" or is_total or main_piece(task.node) is not None
-    return is_map and task.row is not None and task.extents[task.row] == rows
+    is_cut = task.row is not None and task.extents[task.row] == rows
+    return is_map and is_cut and task.node.op is not p.copy

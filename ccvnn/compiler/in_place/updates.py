@@ -49,7 +49,8 @@ def _add_in_place(graph: Graph) -> Graph:
         for i in (1, 0) if sums else ():
             term, is_reshaped = node.inputs[i], node.inputs[i].op is p.reshape
             few = term.inputs[0] if is_reshaped else term
-            if _is_sparse(few) and readers[few] == readers[term] == 1:
+            is_own = readers[few] == readers[term] == 1
+            if _is_sparse(few) and (is_own or few.inputs[-1].size * SMALL_SHARE <= few.size):
                 few = inputs[i].inputs[0] if is_reshaped else inputs[i]
                 total = _added(node.op, p.reshape(inputs[1 - i], few.shape), few)
                 return p.reshape(total, node.shape)

@@ -1,0 +1,284 @@
+"""Loops that change their arrays in place: NumPy's values, for the price of what is written."""
+
+import math
+import random
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+import ccvnn
+from ccvnn.compiler import schedule
+from ccvnn.compiler.program import Instruction, Region, Repeat, inner, walk
+from ccvnn.cpu import tiling as cpu_tiling
+from tests.cases.table import added_at, assigned
+from tests.test_compiler import program_of
+
+
+def python_scan(step, state, xs):
+    ys = []
+    for x in xs:
+        state, y = step(state, x)
+        ys.append(y)
+    return state, None if ys[0] is None else np.stack(ys)
+
+
+def python_while(test, step, state):
+    while test(state):
+        state = step(state)
+    return state
+
+
+PYTHON = SimpleNamespace(
+    scan=python_scan,
+    while_loop=python_while,
+    cond=lambda test, yes, no, *args: (yes if test else no)(*args),
+)
+
+
+def random_simulation(seed):
+    """Return a function of a library and three fields, which it changes in many ways."""
+    pick = random.Random(seed)
+    shape = pick.choice([(70,), (300,), (9, 11), (17, 17), (40, 60), (33, 3), (9, 10, 12)])
+
+    def windows():
+        cuts = [pick.choice([0, 1, 2, 2]) if n > 3 else 0 for n in shape]
+        starts = [[pick.randint(0, cut) for cut in cuts] for _ in range(4)]
+        starts[1] = pick.choice(starts[:2])
+        return [
+            tuple(slice(i, i + n - cut) for i, n, cut in zip(each, shape, cuts, strict=True))
+            for each in starts
+        ]
+
+    def few(t):
+        """Return an index of a small part, given the number of the step."""
+        axis, at = pick.randrange(len(shape)), pick.choice([0, 1, -1])
+        return pick.choice(
+            [
+                lambda t: (slice(None),) * axis + (at,),
+                lambda t: (at,) * len(shape),
+                lambda t: (t + at) % shape[0],
+                lambda t: tuple((t * 2 + at) % n for n in shape),
+            ]
+        )
+
+    def statement(depth):
+        i, j, k = (pick.randrange(3) for _ in range(3))
+        (to, a, b, c), here, there = windows(), few(0), few(0)
+        order, axis, count = (
+            pick.sample(range(3), 3),
+            pick.randrange(len(shape)),
+            pick.randint(1, 4),
+        )
+        kind = pick.randrange(15 if depth < 2 else 11)
+        bodies = [block(depth + 1) for _ in range(2 if kind > 10 else 0)]
+
+        def run(lib, u, t):
+            u = list(u)
+            match kind:
+                case 0 | 1:
+                    u[i] = u[i].copy()
+                    u[i][to] += 0.3 * (u[j][a] - u[j][b]) - u[k][c] / 4
+                case 2:
+                    u[i] = assigned(u[k], to, u[j][a] * np.cos(u[j][b] + u[j][c]))
+                case 3:
+                    u[i] = assigned(np.zeros_like(u[i]), to, u[j][a] + 0.5 * u[j][b])
+                case 4:
+                    u[i] = assigned(u[i], to, u[j][a])
+                case 5:
+                    u[i] = assigned(u[i], here(t), np.sin(np.mean(u[j][there(t)])))
+                case 6:
+                    u[i] = added_at(u[i], here(t), 0.5 * u[j][here(t + 1)])
+                case 7:
+                    u = [u[n] for n in order]
+                case 8:
+                    u[i] = 0.5 * u[j] - 0.4 * u[k] if count % 2 else u[j]
+                case 9:
+                    u[i] = (np.roll(u[j], 1, axis) + np.roll(u[j], -count, 0) - u[k]) / 2
+                case 10:
+                    u[i] = np.where(t % 2 == 0, assigned(u[i], here(t), u[j][here(t)] / 2), u[i])
+                case 11 | 12:
+                    other = bodies[1] if kind == 11 else lambda lib, u, t: tuple(u)
+                    yes, no = (lambda u, f=f: f(lib, u, t) for f in (bodies[0], other))
+                    u = lib.cond((t + count) % 3 > 0, yes, no, tuple(u))
+                case 13:
+                    steps = np.arange(count)
+                    u = lib.scan(lambda u, s: (bodies[0](lib, u, t + s), None), tuple(u), steps)[0]
+                case 14:
+                    u = lib.while_loop(
+                        lambda x: x[0] < (t + count) % 3,
+                        lambda x: (x[0] + 1, bodies[0](lib, x[1], x[0])),
+                        (0, tuple(u)),
+                    )[1]
+            return tuple(u)
+
+        return run
+
+    def block(depth):
+        statements = [statement(depth) for _ in range(pick.randint(1, 5 - 2 * depth))]
+
+        def run(lib, u, t):
+            for each in statements:
+                u = each(lib, u, t)
+            return u
+
+        return run
+
+    body, steps, probe = block(0), pick.randint(1, 5), few(0)
+
+    def simulate(lib, *fields):
+        def step(u, t):
+            new = body(lib, u, t)
+            return new, np.sum(u[0][probe(t)]) + np.sum(new[1][probe(t)])
+
+        fields, probes = lib.scan(step, (fields[0], fields[1] * 2, fields[2]), np.arange(steps))
+        return *fields, probes
+
+    return simulate, np.random.default_rng(seed).normal(size=(2, 3, *shape))
+
+
+def check_simulation(seed, monkeypatch):
+    pick = random.Random(seed)
+
+    def random_region(group, machine, shared, steps, carried):
+        tile = min(group.rows, pick.choice([1, 2, 5, 16, 48]))
+        parts = min(pick.choice([1, 2, 3]), -(-group.rows // tile))
+        return Region(group.rows, tile, parts, pick.random() < 0.3, repeats=steps > 0)
+
+    def random_rows(tasks, *_):
+        for task in tasks:
+            task.row = pick.choice([None, *task.divisible, *task.divisible[:1] * 4])
+
+    if seed % 3:
+        monkeypatch.setattr(cpu_tiling, "plan_region", random_region)
+    if seed % 3 == 2:
+        monkeypatch.setattr(schedule, "choose_rows", random_rows)
+    simulate, (fields, towards) = random_simulation(seed)
+    results = ccvnn.jit(lambda *fields: simulate(ccvnn, *fields))(*fields)
+    for actual, expected in zip(results, simulate(PYTHON, *fields), strict=True):
+        np.testing.assert_allclose(actual, expected, rtol=1e-9, atol=1e-9)
+
+    def loss(lib, *fields):
+        return sum(np.sum(np.sin(x)) for x in simulate(lib, *fields)[seed % 2 :])
+
+    gradient = ccvnn.grad(lambda *fields: loss(ccvnn, *fields), (0, 1, 2))(*fields)
+    slope = loss(PYTHON, *(fields + 1e-30j * towards)).imag * 1e30
+    assert np.sum(np.array(gradient) * towards) == pytest.approx(slope, rel=1e-8, abs=1e-8)
+
+
+@pytest.mark.parametrize("seed", range(36))
+def test_random_simulations(seed, monkeypatch):
+    check_simulation(seed, monkeypatch)
+
+
+def touched(steps, rows=1):
+    """Return the most bytes that one instruction writes, in all the tiles of its region."""
+    most = 0
+    for step in steps:
+        if isinstance(step, Instruction):
+            most = max(most, rows * math.prod(step.extents) * step.operands[0].dtype.itemsize)
+        else:
+            tiles = -(-step.rows // step.tile) if isinstance(step, Region) else rows
+            most = max(most, touched(inner(step), tiles))
+    return most
+
+
+def when(test, change, *arrays):
+    return ccvnn.cond(test, change, lambda *same: same if len(same) > 1 else same[0], *arrays)
+
+
+def each(count, step, state):
+    return ccvnn.scan(lambda state, j: (step(state, j), None), state, np.arange(count))[0]
+
+
+def conditional(a, i, x):
+    return when(x > 0, lambda a: assigned(a, (i, 0), x * a[i - 1, 0]), a)
+
+
+def either(a, i, x):
+    branches = [lambda a: assigned(a, i, x), lambda a: added_at(a, (i, 1), a[0, 0]), lambda a: a]
+    return ccvnn.switch(i % 3, branches, a)
+
+
+def nested_conditions(a, i, x):
+    return when(x > -1, lambda a: conditional(assigned(a, (i, 2), np.sin(a[i, 1])), i, x), a)
+
+
+def selected(a, i, x):
+    return np.where(x > 0, assigned(a, (i, 0), x * a[i - 1, 0]), a)
+
+
+def ring(a, i, x):
+    oldest = a[i % 7, 0]
+    a = assigned(a, (i % 7, 0), x + 0.5 * a[(i - 1) % 7, 0])
+    return assigned(a, (-1, -1), a[-1, -1] + oldest * a[i % 7, 0])
+
+
+def swap(a, i, x):
+    ours, first = a[i, 0], a[0, 1]
+    return assigned(assigned(a, (i, 0), first * x), (0, 1), ours)
+
+
+def read_the_old_last(a, i, x):
+    changed = assigned(a, (i, 0), x * x)
+    return added_at(changed, (i, 1), a[(i * i) % 5, 0] * a[1, 1])
+
+
+def table(a, i, x):
+    return each(4, lambda a, j: assigned(a, (i, j), np.tanh(a[i - 1, j] + x * a[i, j - 1])), a)
+
+
+def table_with_conditions(a, i, x):
+    def cell(a, j):
+        return when(a[i, j] > x, lambda a: assigned(a, (i, j), a[i - 1, j] * x), a)
+
+    return when(i % 4 > 0, lambda a: each(4, cell, a), a)
+
+
+def search(a, i, x):
+    def body(state):
+        j, a = state
+        return j + 1, assigned(a, (i, j), a[i - 1, j] * x)
+
+    return ccvnn.while_loop(lambda state: state[0] < i % 4, body, (0, a))[1]
+
+
+def read_in_a_loop(a, i, x):
+    return assigned(a, (i, 0), x * each(3, lambda total, j: total + np.sin(a[i - 1, j]), x))
+
+
+def read_in_a_branch(a, i, x):
+    return assigned(a, (i, 0), ccvnn.cond(x > 0, lambda: a[i - 1, 0] * x, lambda: a[0, 1]))
+
+
+def late_reader(a, i, x):
+    total = np.sum(np.tanh(np.cumsum(np.tanh(a[i] * np.ones((20, 1))), 0)))
+    a = conditional(a, i, x)
+    return assigned(a, (0, 0), total / 100)
+
+
+WRITES = [
+    *(conditional, either, nested_conditions, selected, ring, swap, read_the_old_last, table),
+    *(table_with_conditions, search, read_in_a_loop, read_in_a_branch, late_reader),
+]
+KEEPS_TABLES = {search, nested_conditions}  # in reverse mode
+
+
+@pytest.mark.parametrize("is_gradient", [False, True], ids=["value", "gradient"])
+@pytest.mark.parametrize("write", WRITES, ids=lambda write: write.__name__)
+def test_a_step_touches_only_what_it_writes(write, is_gradient):
+    def loss(a, xs):
+        return np.sum(each(len(xs), lambda a, i: write(a, i, xs[i]), a) ** 2)
+
+    function = ccvnn.grad(loss, (0, 1)) if is_gradient else loss
+    program = program_of(function, np.ones((5000, 4)), np.ones(5000))
+    loops = [step for step in walk(program.steps) if isinstance(step, Repeat)]
+    if not (is_gradient and write in KEEPS_TABLES):
+        assert max(touched(loop.body) for loop in loops) <= 1024
+        assert program.arena_bytes < 5000 * 1024
+
+    if is_gradient:
+        rng = np.random.default_rng(0)
+        args, towards = ((rng.normal(size=(70, 4)), rng.normal(size=70)) for _ in range(2))
+        slope = sum(np.sum(g * t) for g, t in zip(function(*args), towards, strict=True))
+        assert slope == pytest.approx(ccvnn.jvp(loss, args, towards)[1], rel=1e-9)
