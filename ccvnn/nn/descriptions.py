@@ -8,12 +8,12 @@ from __future__ import annotations
 import json
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+import ccvnn
 from ccvnn.nn import _topology, architecture, data, frames
 
 if TYPE_CHECKING:
     from ccvnn.nn.layer import Layer
 
-_CREATE = "CREATE TABLE IF NOT EXISTS main.ccvnn_models (name TEXT PRIMARY KEY, description TEXT)"
 _EXISTS = "SELECT 1 FROM main.sqlite_master WHERE type = 'table' AND name = 'ccvnn_models'"
 
 
@@ -56,7 +56,7 @@ def write(store: Any, name: str | None, description: Description) -> None:
         for (role, position), names in known.items()
     ]
     text = json.dumps(description._asdict() | {"columns": columns})
-    store._database.run(_CREATE)
+    store._database.run(ccvnn.store.schema.MODELS)
     store._database.run("REPLACE INTO main.ccvnn_models VALUES (?, ?)", name or "", text)
 
 

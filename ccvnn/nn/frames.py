@@ -10,15 +10,15 @@ from ccvnn import primitives as p
 from ccvnn.exchange import columns
 from ccvnn.graph import Spec
 from ccvnn.nn import _topology, data, running
-from ccvnn.trace import Trace, argument
+from ccvnn.trace import Trace, active_trace, argument, lift
 
 if TYPE_CHECKING:
     from ccvnn.nn.layer import Layer
 
 
-def inputs_of(model: Layer, inputs: Sequence[Any]) -> tuple[data.Array, ...]:
-    """Return a model's inputs as arrays, once any frames among them have been checked."""
-    arrays = tuple(map(data.to_array, inputs))
+def inputs_of(model: Layer, inputs: Sequence[Any]) -> tuple[Any, ...]:
+    """Return a model's inputs as arrays or traced values, having checked any frames among them."""
+    arrays: tuple[Any, ...] = tuple(map(lift if active_trace.get() else data.to_array, inputs))
     if any(hasattr(x, "columns") for x in inputs):
         columns.check(expected_by(model, [Spec(x.shape, x.dtype) for x in arrays]), inputs)
     return arrays
@@ -29,7 +29,7 @@ def expected_by(model: Layer, specs: Sequence[Spec]) -> columns.Names:
     if own := data.input_names(model._columns):
         return own
     parts = [layer._columns for layer, *_ in _topology.applications(model)]
-    if not any(parts):
+    if model.built and not any(parts):  # until it is built, not all of its parts are known
         return {}
     kept, key = vars(model).setdefault("_programs", {}), (parts, [x.shape[1:] for x in specs])
     if "columns" not in kept or kept["columns"][0] != key:

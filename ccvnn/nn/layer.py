@@ -84,6 +84,7 @@ class Layer(_topology.Part):
     revision = 0  # counts replacements of tensors, so that compiled functions notice them
 
     # What kind of layer this is.
+    _keeps_labels: ClassVar[bool] = True  # under `jit` too, so that it can check a frame's columns
     _owns_tensors: ClassVar[bool] = False
     _wants: ClassVar[tuple[str, ...]] = ()
     _states_by_application: ClassVar[bool] = False
@@ -145,7 +146,7 @@ class Layer(_topology.Part):
                 if node := [each for each in nodes[:8] if hasattr(type(each), "is_model_node")]:
                     require(training is None, "the mode is chosen when a model runs, not on nodes")
                     return node[0].wire(self, nodes)
-                inputs = inputs if active_trace.get() else frames.inputs_of(self, inputs)
+                inputs = frames.inputs_of(self, inputs)
                 break
         if active_trace.get():
             return running.call(self, inputs, training)
@@ -179,7 +180,7 @@ class Layer(_topology.Part):
 
         `parameters` maps ids to values, as ``model.parameters()`` does.
         """
-        if any(hasattr(x, "columns") for x in inputs) and not active_trace.get():
+        if any(hasattr(x, "columns") for x in inputs):
             inputs = frames.inputs_of(self, inputs)
         return self._applied(training, dict(parameters), *inputs)
 

@@ -1,4 +1,5 @@
 import copy
+import itertools
 import pickle
 import subprocess
 import sys
@@ -332,3 +333,14 @@ def test_history_plots_itself():
     loss, accuracy = history.plot(axes=Figure().subplots(1, 2), label="run").axes
     assert [list(line.get_ydata()) for line in loss.lines] == [[100, 1], [3, 2]]
     assert (loss.get_yscale(), accuracy.get_ylabel()) == ("log", "accuracy")
+
+
+def test_each_step_of_a_fit_uses_up_state():
+    steps = itertools.count()
+
+    def loss(prediction, target, weights=None):
+        return np.sum(0 * prediction) + next(steps)
+
+    rows = np.ones((8, 1))
+    history = nn.Dense(1).fit(rows, rows, loss=loss, batch_size=2, epochs=2)
+    assert history["loss"][1] - history["loss"][0] == 4

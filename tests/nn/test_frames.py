@@ -70,6 +70,9 @@ WAYS = {
     "apply": lambda m, path: lambda x: m.apply({}, x),
     "Sequential": lambda m, path: nn.Sequential([m]).predict,
     "its layers": lambda m, path: nn.Sequential(m.layers),
+    "captured": lambda m, path: lambda x: ccvnn.jit(lambda: Holder(m)(x))(),
+    "jit": lambda m, path: ccvnn.jit(lambda x: m(x)),
+    "jit of a bundle": lambda m, path: ccvnn.jit(bundled(m, path)),
     "Model": wired,
     "Layer": lambda m, path: Holder(m),
     "bundle": bundled,
@@ -88,6 +91,21 @@ def test_the_columns_go_with_the_model(way, tmp_path):
     for wrong in (REORDERED, FRAME.rename(columns={7: 8})):
         with pytest.raises(ValueError, match=r"columns were \['mass', '7', 'é'\] at first"):
             other(wrong)
+
+
+def test_a_wrapper_checks_its_very_first_call():
+    (model := network()).fit(FRAME, X)
+    with pytest.raises(ValueError, match="input columns were"):
+        Holder(model)(REORDERED)
+
+
+def test_a_bundle_checks_frames_inside_containers(tmp_path):
+    (model := network()).fit(FRAME, X)
+    ccvnn.export(tmp_path / "f", {"f": (lambda d: d["k"] * model(d["x"]), [{"k": 1.0, "x": X}])})
+    entry = ccvnn.Bundle(tmp_path / "f")["f"]
+    np.testing.assert_allclose(entry({"k": 1.0, "x": FRAME}), model(X))
+    with pytest.raises(ValueError, match="input columns were"):
+        entry({"x": REORDERED, "k": 1.0})
 
 
 def test_fitting_and_scoring_a_wrapper():

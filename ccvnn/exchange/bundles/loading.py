@@ -3,11 +3,9 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray
 
 from ccvnn import primitives as p
-from ccvnn.exchange import columns
 from ccvnn.exchange.bundles.container import Contents, Manifest
 from ccvnn.exchange.bundles.fields import Sizes, shown
 from ccvnn.exchange.bundles.sources import contents_of
@@ -16,7 +14,6 @@ from ccvnn.graph import Node
 from ccvnn.store import FormatError
 from ccvnn.trace import begin_operation
 from ccvnn.trace.checks import require
-from ccvnn.trace.tree import flatten
 from ccvnn.transforms.compiled import Jitted
 
 
@@ -51,7 +48,6 @@ class EntryPoint:
         for convert in (False, True):
             for variant in self.variants:
                 if found := variant.match(args, convert=convert):
-                    columns.expect(variant.columns, flatten(args)[0])
                     return self._run(variant, *found)
         listed = "".join(f"\n  {variant}" for variant in self.variants)
         raise TypeError(f"{self.__qualname__!r} cannot take {signature(args)}. It takes:{listed}")
@@ -72,24 +68,10 @@ class EntryPoint:
         return results
 
 
-class _CheckingColumns(Jitted):
-    """An entry point with a model in it that was fitted on a data frame."""
-
-    def __call__(self, /, *args: Any) -> Any:
-        if any(type(x) is not np.ndarray for x in args):
-            leaves = flatten(args)[0]
-            columns.check(self._columns_for(leaves), leaves)
-        return super().__call__(*args)
-
-    def _columns_for(self, leaves: list[Any]) -> columns.Names:
-        """Return the columns of a variant that has those of the frames, or else of the first."""
-        known = [each.columns for each in self.function.variants if each.columns]  # type: ignore[attr-defined]
-        given = {i: names for i, x in enumerate(leaves) if (names := columns.names_in(x))}
-        return next((each for each in known if each == given), known[0])
-
-
 def _compiled(entry: EntryPoint) -> Jitted:
-    return (_CheckingColumns if any(each.columns for each in entry.variants) else Jitted)(entry)
+    compiled = Jitted(entry)
+    compiled._keeps_labels = any(each.columns for each in entry.variants)
+    return compiled
 
 
 class Bundle(Mapping[str, Jitted]):

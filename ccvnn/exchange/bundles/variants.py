@@ -14,6 +14,7 @@ from ccvnn.graph import Graph, Node, Spec
 from ccvnn.store import UnsupportedError
 from ccvnn.trace import Symbol, lift, node_of, result_type, wrap
 from ccvnn.trace.checks import require
+from ccvnn.trace.labelled import without_labels
 from ccvnn.trace.tree import flatten, map_leaves
 
 DEVICES = ("cpu",)
@@ -34,7 +35,7 @@ def _described(arguments: Any, spec_of: Callable[[Any], Spec]) -> str:
 
 def signature(arguments: Any) -> str:
     """Describe traced arguments."""
-    return _described(arguments, lambda x: lift(x).node.spec)
+    return _described(without_labels(arguments), lambda x: lift(x).node.spec)
 
 
 class Variant:
@@ -92,9 +93,11 @@ class Variant:
         """
         inputs: list[Node] = []
         sizes: dict[str, Any] = {}
+        given: list[Any] = []
 
         def accept(i: int, x: Any) -> bool:
-            if flatten(x)[1] != flatten(0)[1]:
+            given.append(x)
+            if flatten(without_labels(x))[1] != flatten(0)[1]:
                 return False
             (shape, dtype), symbol = self._specs[i], lift(x)
             adapts = convert and symbol.weak and result_type(symbol, dtype.type()) == dtype
@@ -107,7 +110,11 @@ class Variant:
         if self.lacks or not trees.pair_up(self._arguments, args, accept):
             return None
         too_small = any(least and sizes[name] < least for name, least in self._least.items())
-        return None if too_small else (inputs, sizes)
+        if too_small:
+            return None
+        columns.check(self.columns, given)
+        columns.expect(self.columns, given)
+        return inputs, sizes
 
     def run(self, inputs: list[Node], sizes: fields.Sizes, tensors: Tensors) -> Any:
         """Add the graph to the trace, and return its results."""

@@ -274,14 +274,16 @@ def _score(
 def _call_on_each(
     step: Reusing, layout: range, batches: list[tuple[data.Array, ...]]
 ) -> list[Rows]:
-    """Look the program up once for a run, since no code of the user's runs between its steps.
+    """Look the program up once for a run if it lasts, since no user's code runs between its steps.
 
     A `scan` over the run saves 0.4 us more a step, but takes 12 ms longer to compile (the digits
     benchmark), and a step that failed would undo those before it.
     """
-    compiled, arguments = step._look_up((layout, *batches[0]), {})
-    inputs, kept = compiled.inputs(arguments), []
+    compiled, kept = None, []
     for arrays in batches:
+        if compiled is None or not compiled.is_lasting:
+            compiled, arguments = step._look_up((layout, *arrays), {})
+            inputs = compiled.inputs(arguments)
         inputs[: len(arrays)] = arrays
         if rows := compiled.run(inputs)[1]:
             kept.append(rows)
