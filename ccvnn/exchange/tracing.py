@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ccvnn.exchange import columns
-from ccvnn.graph import Dim, Graph, Node, Spec, postorder
+from ccvnn.graph import Dim, Graph, Node, Spec, graphs_in, postorder
 from ccvnn.graph.dim import WAY_OUT, is_surely_natural
 from ccvnn.primitives import Multiple
 from ccvnn.trace import Argument, Recording, begin_operation, is_weak, located_errors, record
@@ -66,6 +66,7 @@ def trace_on_specs(function: Callable[..., Any], specs: Sequence[Any]) -> Traced
     models: list[Any] = []
 
     def noting_models(*args: Any) -> Any:
+        begin_operation().is_exported = True
         try:
             result = function(*args)
         except TypeError as error:
@@ -116,16 +117,10 @@ def trace_on_specs(function: Callable[..., Any], specs: Sequence[Any]) -> Traced
 
 def every_node(graph: Graph, *, rules: bool = True) -> Iterator[Node]:
     """Yield the nodes of a graph and of those within it, with or without custom derivatives'."""
-
-    def within(param: Any) -> list[Graph]:
-        if isinstance(param, tuple):
-            return [graph for item in param for graph in within(item)]
-        return [param] if isinstance(param, Graph) else []
-
     for node in postorder(graph.outputs):
         yield node
         if isinstance(node.op, Multiple):
-            for inner in within((not rules and node.op.body(node)) or node.params):
+            for inner in graphs_in((not rules and node.op.body(node)) or node.params):
                 yield from every_node(inner, rules=rules)
 
 

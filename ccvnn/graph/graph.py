@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Container, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from operator import attrgetter
 from types import MappingProxyType
@@ -84,3 +84,20 @@ class Graph:
                 lines.append(f"  {names[node]}: {node.spec} = {node.op}({', '.join(arguments)})")
         lines.append(f"  return {', '.join(names[node] for node in self.outputs)}")
         return "\n".join(lines)
+
+
+def graphs_in(params: Any) -> Iterator[Graph]:
+    """Yield the subgraphs among a node's params."""
+    if isinstance(params, Graph):
+        yield params
+    elif isinstance(params, tuple):
+        for param in params:
+            yield from graphs_in(param)
+
+
+def at_every_depth(outputs: Iterable[Node], since: int = 0) -> Iterator[Node]:
+    """Yield what `postorder` does, and after each node those of its subgraphs."""
+    for node in postorder(outputs, since):
+        yield node
+        for graph in graphs_in(node.params) if node.dtype.kind == "V" else ():
+            yield from at_every_depth(graph.outputs)

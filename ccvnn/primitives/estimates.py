@@ -5,6 +5,7 @@ run by vectors.
 """
 
 import math
+from collections.abc import Sequence
 
 from ccvnn.graph import Graph, Node, Shape, postorder
 from ccvnn.primitives.control import Loop, Switch
@@ -14,6 +15,7 @@ from ccvnn.primitives.results import Multiple
 VECTOR_BYTES = 32
 MOST_SCALARS = 8  # of an array's elements count singly, and the rest by vectors
 SCALAR_FACTOR = 3  # by which a division or an exp of one number exceeds `Primitive.cost`
+OPS_PER_CYCLE = 2  # where they do not wait for each other
 BYTES_PER_CYCLE = 2  # that are written to memory and read back
 LIKELY_LENGTH = 64  # of a free axis, or of a loop that the data ends
 LONG_LOOP = 1000  # steps, from which a loop is taken to run as machine code
@@ -59,3 +61,28 @@ def to_compute(node: Node) -> float:
     each = SCALAR_FACTOR * op.cost if isinstance(op, Elementwise) and op.cost > 1 else 1
     vectors = (count - singly) * node.inputs[-1].dtype.itemsize / VECTOR_BYTES
     return singly * each + vectors * op.cost
+
+
+def duration(graph: Graph) -> float:
+    """Return the time for a whole program, in which each step of a loop waits for the last."""
+    total = 0.0
+    for node in postorder(graph.outputs):
+        if isinstance(node.op, Loop):
+            body = node.params.body
+            carried, stepped, _ = node.op.results_of(node, body.outputs)
+            work = to_run(body) / OPS_PER_CYCLE + sum(map(to_keep, stepped))
+            wait = _longest_chain(body.inputs[: len(carried)], carried)
+            total += elements((node.params.length,)) * max(work, wait)
+        else:
+            total += to_compute(node)
+    return total
+
+
+def _longest_chain(inputs: Sequence[Node], outputs: Sequence[Node]) -> float:
+    ready = dict.fromkeys(inputs, 0.0)
+    for node in postorder(outputs):
+        if times := [ready[x] for x in node.inputs if x in ready]:
+            is_simple = isinstance(node.op, Elementwise)
+            delay = SCALAR_FACTOR * node.op.cost if is_simple else min(to_compute(node), CALL)
+            ready[node] = max(times) + delay
+    return max(ready.values(), default=0)

@@ -32,6 +32,7 @@ class Trace:
         self.scope = 0  # the serial number at which the innermost branch or loop body began
         self.undo: list[Callable[[], object]] = []  # for what a body traced twice must count once
         self.operations = 0
+        self.is_exported = False  # whether the graph is for a file, and not for this machine
         self.has_bodies = False
         self.copies: list[Any] = []  # of large constants, which are shared while they are kept
 
