@@ -5,12 +5,29 @@ import pytest
 from hypothesis import settings
 
 import ccvnn
+from ccvnn.compiler import pipeline
+from ccvnn.primitives.verifier import verify
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
 # A shell starts a background job with Ctrl-C ignored, which the tests' processes would inherit.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+@pytest.fixture(autouse=True, scope="session")
+def verified_graphs():
+    """Every graph that a test compiles is verified, both as it was traced and when simplified."""
+    finalize = pipeline.finalize
+
+    def verifying(graph, *args):
+        verify(graph)
+        verify(final := finalize(graph, *args))
+        return final
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(pipeline, "finalize", verifying)
+        yield
 
 
 @pytest.fixture(params=[1, 3], ids=lambda n: f"{n} threads")
