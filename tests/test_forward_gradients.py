@@ -1,5 +1,7 @@
 """With a few parameters and a long loop, `grad` may use forward mode, and nobody can tell."""
 
+import itertools
+
 import numpy as np
 import pytest
 
@@ -7,6 +9,7 @@ import ccvnn
 from ccvnn.transforms.control import forward
 from tests.cases.table import assigned
 from tests.checks import assert_same, check_derivatives
+from tests.test_keeping import loops_of
 
 XS = np.random.default_rng(0).uniform(0.5, 1, 20_000)
 
@@ -16,7 +19,7 @@ def goes_forwards(function, *args):
 
 
 def by_reverse_mode(function, k, *args):
-    return ccvnn.jit(lambda k, *args: ccvnn.vjp(lambda k: function(k, *args), k)[1](1.0)[0])(k, *args)
+    return ccvnn.vjp(lambda k: function(k, *args), k)[1](1.0)[0]
 
 
 def growth(k, xs, each=lambda n: n):
@@ -33,7 +36,7 @@ def test_few_parameters_need_no_stacks():
     gradient = ccvnn.value_and_grad(growth)
     assert goes_forwards(gradient, K, XS)
     assert gradient.program(K, XS).arena_bytes < 4096
-    assert gradient.explain(K, XS).count("20,000 ") + gradient.explain(K, XS).count("20000 ") == 1
+    assert len(loops_of(gradient, K, XS)) == 1
 
     def in_python(k):
         n = 0.5
@@ -80,7 +83,7 @@ def test_reverse_mode_stays_where_it_is_cheaper_or_not_the_same():
     ],
 )
 def test_infinities_and_nans_are_those_of_reverse_mode(function, monkeypatch, threads):
-    costs = iter([0, 1])
+    costs = itertools.cycle([0, 1])
     monkeypatch.setattr(forward.estimates, "duration", lambda _: next(costs))
     gradient = ccvnn.grad(function)
     assert goes_forwards(gradient, K, XS)
@@ -96,5 +99,6 @@ def test_it_maps_and_has_derivatives():
 
 def test_a_file_holds_reverse_mode(tmp_path):
     gradient = ccvnn.grad(growth)
-    ccvnn.save(gradient, tmp_path / "growth.ccvnn", [K, XS])
-    assert_same(ccvnn.load(tmp_path / "growth.ccvnn")(K, XS), gradient(K, XS), slack=100)
+    ccvnn.export(tmp_path / "growth.safetensors", {"slopes": (gradient, [K, XS])})
+    stored = ccvnn.Bundle(tmp_path / "growth.safetensors")["slopes"]
+    assert_same(stored(K, XS), gradient(K, XS), slack=100)

@@ -36,7 +36,7 @@ def _folded(
     read = {*outputs, *(x for node in nodes for x in node.inputs)}
     known = [x for x in read if x.dtype == bool and is_uniform(truths[x]) and not _is_constant(x)]
     constants = {
-        x: p.full(x.shape, truths[x] > 0, x) for x in sorted(known, key=lambda x: x.serial)
+        x: p.full(x.shape, bool(truths[x] > 0), x) for x in sorted(known, key=lambda x: x.serial)
     }
     return rebuild(outputs, fold, given | constants, since)
 

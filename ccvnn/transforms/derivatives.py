@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from ccvnn import primitives as p
 from ccvnn.graph import Graph, Node
 from ccvnn.trace import Symbol, active_trace, argument, begin_operation, lift, node_of, wrap
 from ccvnn.trace.tree import flatten, match, unflatten
 from ccvnn.transforms.autodiff import Section
 from ccvnn.transforms.compiled import Transformed, check_callable, transformed
+from ccvnn.transforms.control.forward import by_cheaper_mode
 
 
 class Linearized:
@@ -128,8 +128,7 @@ class Grad(Derivative):
         traced = self.linearize(args, kwargs)
         is_one_number = isinstance(traced.value, Symbol) and set(traced.value.node.shape) == {1}
         check_scalar(traced.value.reshape(()) if is_one_number else traced.value, "grad")
-        seeds = [p.full(x.shape, 1, x) for x in traced.section.outputs]
-        gradient = self.chosen(traced.like_primals(traced.section.pull(seeds)))
+        gradient = self.chosen(traced.like_primals(by_cheaper_mode(traced.section)))
         if self.with_value:
             return ((traced.value, traced.aux) if self.has_aux else traced.value), gradient
         return (gradient, traced.aux) if self.has_aux else gradient
@@ -148,7 +147,7 @@ def check_scalar(value: Any, name: str) -> None:
 def grad(
     function: Callable[..., Any], argnums: int | Sequence[int] = 0, has_aux: bool = False
 ) -> Transformed:
-    """Return the gradient of a scalar function, by reverse mode.
+    """Return the gradient of a scalar function.
 
     Parameters
     ----------

@@ -3,14 +3,10 @@
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from ccvnn import primitives as p
 from ccvnn.exchange.bundles import fields
 from ccvnn.exchange.bundles.operations import operation
-from ccvnn.graph import Graph, Node, Spec
-from ccvnn.primitives.control import step_of
-from ccvnn.trace.checks import require
+from ccvnn.graph import Graph, Node
 from ccvnn.transforms.control.loop_rules import loop_op
 from ccvnn.transforms.control.recomputing import recomputed
 from ccvnn.transforms.control.switch_rules import switch

@@ -14,7 +14,7 @@ import numpy as np
 from ccvnn import primitives as p
 from ccvnn.exchange.bundles import fields
 from ccvnn.graph import Node, Op, Shape
-from ccvnn.primitives.spans import is_concrete, shape_of, slices
+from ccvnn.primitives.spans import is_concrete, slices
 from ccvnn.primitives.verifier import REAL, check
 from ccvnn.primitives.windows import Slide, fold, unfold
 from ccvnn.trace.checks import require

@@ -25,8 +25,8 @@ from ccvnn.transforms.control.recomputing import Recomputed
 MOST_PARAMETERS = 8  # for which the two modes are compared
 
 
-def gradient(section: Section) -> list[Node]:
-    """Return the gradient of a section's one number, by the cheaper mode."""
+def by_cheaper_mode(section: Section) -> list[Node]:
+    """Return the gradient of a section's one number."""
     backwards = section.pull([p.full(x.shape, 1, x) for x in section.outputs])
     if not section.inputs or begin_operation().is_exported:
         return backwards
