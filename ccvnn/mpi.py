@@ -8,7 +8,7 @@ import sys
 import zlib
 from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -228,16 +228,20 @@ class Total(Host):
     Its params are the ranks, and a purpose that tells it from the step's other sums.
     """
 
+    class Params(NamedTuple):
+        ranks: "Several"
+        purpose: str
+
     def on_host(self, node: Node) -> Callable[..., Any]:
-        ranks, purpose = node.params
+        ranks, purpose = node.params.ranks, node.params.purpose
         return functools.partial(self.function, ranks, purpose=purpose)
 
     def push_all(self, node: Node, tangents: Sequence[Any]) -> Sequence[Node]:
-        ranks, purpose = node.params
+        ranks, purpose = node.params.ranks, node.params.purpose
         return self.results(tangents, ranks, f"tangent of {purpose}")
 
     def pull_all(self, node: Node, cotangents: Sequence[Any]) -> Sequence[Node]:
-        ranks, purpose = node.params
+        ranks, purpose = node.params.ranks, node.params.purpose
         return self.results(cotangents, ranks, f"cotangent of {purpose}")
 
 

@@ -74,19 +74,19 @@ def merge_views(node: Node) -> Node | None:
 @simplify.rule(p.transpose)
 def merge_transposes(node: Node) -> Node | None:
     """transpose(transpose(x)) -> transpose(x)"""
-    (x,), (order,) = node.inputs, node.params
+    (x,), order = node.inputs, node.params.order
     if x.op is p.transpose:
-        return p.transpose(x.inputs[0], [x.params[0][axis] for axis in order])
+        return p.transpose(x.inputs[0], [x.params.order[axis] for axis in order])
     return None
 
 
 @simplify.rule(p.crop)
 def merge_crops(node: Node) -> Node | None:
     """crop(crop(x)) -> crop(x)"""
-    (x,), (window,) = node.inputs, node.params
+    (x,), window = node.inputs, node.params.window
     if x.op is not p.crop:
         return None
-    pairs = zip(x.params[0], window, strict=True)
+    pairs = zip(x.params.window, window, strict=True)
     spans = [p.Span(a.start + a.step * b.start, a.step * b.step, b.length) for a, b in pairs]
     return p.crop(x.inputs[0], tuple(spans))
 
@@ -97,9 +97,9 @@ def absorb_transposes(node: Node) -> Node | None:
     if all(x.op is not p.transpose for x in node.inputs):
         return None
     arguments: list[Any] = []
-    for x, labels in zip(node.inputs, node.params, strict=False):
+    for x, labels in zip(node.inputs, node.params.labels, strict=True):
         if x.op is p.transpose:
-            x, labels = x.inputs[0], [labels[x.params[0].index(i)] for i in range(x.ndim)]
+            x, labels = x.inputs[0], [labels[x.params.order.index(i)] for i in range(x.ndim)]
         arguments += x, labels
     a, left, b, right = arguments
     return p.contract(a, left, b, right, range(node.ndim))
@@ -108,9 +108,9 @@ def absorb_transposes(node: Node) -> Node | None:
 @simplify.rule(p.crop)
 def read_piece(node: Node) -> Node | None:
     """crop(assemble(..., x at w, ...), w) -> x, if nothing has overwritten it"""
-    (x,), (window,) = node.inputs, node.params
+    (x,), window = node.inputs, node.params.window
     if x.op is p.assemble:
-        _, windows, hidden_by = x.params
+        windows, hidden_by = x.params.windows, x.params.hidden_by
         if len(windows) <= 64 and window in windows:  # a longer search would be quadratic
             i = windows.index(window)
             return None if hidden_by and hidden_by[i] else x.inputs[i]
@@ -235,7 +235,7 @@ def square_of_magnitude(node: Node) -> Node | None:
 
 def _is_tiny(node: Node) -> bool:
     """Say whether a contraction is many products, each of which is less work than a call."""
-    left, right, rank = node.params
+    left, right, rank = node.params.left, node.params.right, node.params.rank
     extents = node.op.loops(node).extents
     if not extents or not is_concrete(extents):
         return False
@@ -261,7 +261,7 @@ def sort_directly(node: Node) -> Node | None:
     """gather(x, argsort(x)) -> sort(x)"""
     x, order = node.inputs
     source = order.inputs[0] if order.op is p.result else order
-    if source.op is p.argsort and source.inputs[0] is x and node.params[0] == x.ndim - 1:
+    if source.op is p.argsort and source.inputs[0] is x and node.params.axis == x.ndim - 1:
         return p.sort.results([x], *source.params)[0]
     return None
 
@@ -269,7 +269,7 @@ def sort_directly(node: Node) -> Node | None:
 @last_rules.rule(p.contract)
 def contract_without_matrix(node: Node) -> Node | None:
     """Integer products, tiny ones and dot products of matching rows become a product and a sum."""
-    left, right, rank = node.params
+    left, right, rank = node.params.left, node.params.right, node.params.rank
     if node.dtype.kind == "f" and (set(left) != set(right) or not rank) and not _is_tiny(node):
         return None
     return p.contract.written_out(node)

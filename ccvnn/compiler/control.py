@@ -61,7 +61,9 @@ def _merged(outputs: Sequence[Node], since: int) -> list[Node]:
         for a, b in pairs:
             if a not in postorder([b], a.serial) and (both := _joined(a, b)):
                 results = [x for x in nodes if x.op is p.result and x.inputs[0] in both]
-                outputs = substitute(outputs, {x: both[x.inputs[0]][x.params[0]] for x in results})
+                outputs = substitute(
+                    outputs, {x: both[x.inputs[0]][x.params.number] for x in results}
+                )
                 break
         else:
             return outputs
@@ -127,7 +129,7 @@ def _pruned(outputs: Sequence[Node], nodes: list[Node], since: int) -> list[Node
         elif node in live:
             live.update(node.inputs)
             if node.op is p.result:
-                used[node.inputs[0]].append(node.params[0])
+                used[node.inputs[0]].append(node.params.number)
 
     def replaced(node: Node, inputs: tuple[Node, ...]) -> Node | Results:
         if node not in leaner:

@@ -108,7 +108,7 @@ class Emitter:
                 for pair in pieces.copies(node, i, piece, result, axis):
                     append(Form.MAP, p.copy, axis, *pair)
         elif task.form == "fold":
-            strides = window_strides(result.strides, *node.params[1:])
+            strides = window_strides(result.strides, node.params.first, node.params.slides)
             windows = result._replace(shape=inputs[0].shape, strides=strides)
             append(Form.REDUCE, task.op, task.row, windows, *inputs)
         else:

@@ -95,8 +95,9 @@ def compute_after(loop: OpenLoop, x: Node, *, is_summed: bool) -> Finish | None:
     def finish(results: Parts) -> Node:
         stacks = {each: results.stepped[loop.stepped.index(each)] for each in needs}
         (stack,) = p.batch([x], slices | stacks, length)
-        if is_summed and stack.op is p.contract and all(0 in each for each in stack.params[:2]):
-            (a, b), (left, right, rank) = stack.inputs, stack.params
+        if is_summed and stack.op is p.contract and all(0 in each for each in stack.params.labels):
+            a, b = stack.inputs
+            left, right, rank = stack.params.left, stack.params.right, stack.params.rank
             return p.contract(a, left, b, right, range(1, rank))
         return p.reduce_sum(stack, [0]) if is_summed else stack
 

@@ -128,7 +128,7 @@ class Lowering:
                 emitter.region.cycles += task.cycles
                 continue
             node, storage = task.node, self.storage
-            read = {result.params[0]: storage.whole(result) for result in task.results}
+            read = {result.params.number: storage.whole(result) for result in task.results}
             results = [read.get(i) or storage.spare(x) for i, x in enumerate(node.op.specs(node))]
             inputs = list(map(storage.whole, node.inputs))
             if task.form == "host":

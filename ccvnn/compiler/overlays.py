@@ -19,8 +19,8 @@ def drop_idle_write(node: Node) -> Node | None:
     """x with x[w] at w -> x, and the same if the value has just been written there"""
     if not _is_one_write(node):
         return None
-    (x, value), (_, window) = node.inputs, node.params[1]
-    is_own = value.op is p.crop and value.inputs[0] is x and value.params[0] == window
+    (x, value), (_, window) = node.inputs, node.params.windows
+    is_own = value.op is p.crop and value.inputs[0] is x and value.params.window == window
     is_repeated = _is_one_write(x) and x.params == node.params and x.inputs[1] is value
     return x if is_own or is_repeated else None
 
@@ -34,9 +34,9 @@ def fill_hole(node: Node) -> Node | None:
         if hole.op is p.assemble:
             if patch.op is p.assemble and patch.params == hole.params and is_zero(patch.inputs[0]):
                 return hole.on((hole.inputs[0], patch.inputs[1]))
-        elif patch.op is p.scatter_add and patch.params == (*hole.params, hole.shape):
+        elif patch.op is p.scatter_add and patch.params == (hole.params.axis, hole.shape):
             (table, zeros, indices), (values, others) = hole.inputs, patch.inputs
-            is_single = indices.shape[hole.params[0]] == 1  # so that none repeats
+            is_single = indices.shape[hole.params.axis] == 1  # so that none repeats
             if others is indices and values.shape == zeros.shape and is_single:
                 return hole.on((table, values, indices))
     return None

@@ -32,7 +32,7 @@ def sink_sparse_sums(outputs: Sequence[Node], since: int, *, is_nested: bool) ->
             return p.reshape(added(p.reshape(total, inner.shape), inner), term.shape)
         if term.op is not p.result:
             return add(total, term)
-        (node,), (i,) = term.inputs, term.params
+        (node,), i = term.inputs, term.params.number
         if isinstance(node.op, p.Switch):
             start, (index, *operands) = next_serial(), node.inputs
             branches = [[add(total, f(*operands)[i])] for f in node.params.branches]
@@ -90,7 +90,7 @@ def _is_sparse(node: Node, is_sparse: Callable[[Node], bool]) -> bool:
         return all(x.size == node.size and is_sparse(x) for x in node.inputs)
     if node.op is p.result and isinstance(node.inputs[0].op, p.Switch):
         branches = node.inputs[0].params.branches
-        return all(is_sparse(f.outputs[node.params[0]]) for f in branches)
+        return all(is_sparse(f.outputs[node.params.number]) for f in branches)
     if node.op is p.result and (step := _summand(node)):
         return is_sparse(step)
     return is_zero(node)
@@ -98,7 +98,7 @@ def _is_sparse(node: Node, is_sparse: Callable[[Node], bool]) -> bool:
 
 def _summand(result: Node) -> Node | None:
     """Return what each step adds, if a result is a loop's total from zero."""
-    (node,), (i,) = result.inputs, result.params
+    (node,), i = result.inputs, result.params.number
     if not isinstance(node.op, p.Loop):
         return None
     body, carried = node.params.body, node.params.carried
@@ -113,6 +113,6 @@ def _summand(result: Node) -> Node | None:
 def _is_sum_of_results(result: Node) -> bool:
     """Say whether a loop adds up, over its steps, what a branch or an inner loop gives."""
     step = _summand(result)
-    if step is None or result.params[0] < result.inputs[0].params.carried:
+    if step is None or result.params.number < result.inputs[0].params.carried:
         return False
     return any(x.op is p.result for x in (_terms(step) if step.op is p.plus else [step]))

@@ -68,7 +68,7 @@ class Storage:
             space = Space.CONSTANT if node.op is p.constant else Space.ARENA
             self.put(node, Buffer(space, nbytes(node)))
             if space is Space.CONSTANT:
-                self._program.constants[self._arrays[node].buffer] = node.params[1]
+                self._program.constants[self._arrays[node].buffer] = node.params.data
         array: Array | None = self._arrays[node]
         for view in reversed(views):
             assert array is not None

@@ -73,7 +73,7 @@ class Truths:
         if op is p.where:
             return either(*inputs[1:])
         if op is p.result:
-            return self._results(node.inputs[0])[node.params[0]]
+            return self._results(node.inputs[0])[node.params.number]
         if op in (p.gather, p.put) and _index_of(node) in self._checked:
             table = _throughout(inputs[0])
             return table if op is p.gather else either(inputs[0], _throughout(inputs[1]))
@@ -138,7 +138,7 @@ def _index_of(node: Node) -> tuple[Node, int] | None:
     """Return the indices that a node checks, and the length that it checks them against."""
     if node.op not in (p.gather, p.put):
         return None
-    return node.inputs[-1], node.inputs[0].shape[node.params[0]]
+    return node.inputs[-1], node.inputs[0].shape[node.params.axis]
 
 
 def _compact(truth: Truth) -> Truth:
@@ -161,7 +161,9 @@ def _of_any_step(truth: Truth, sequence: Node) -> Truth:
 def _rearranged(node: Node, inputs: list[Truth]) -> Truth:
     if node.op is p.broadcast or all(not x.shape and x == inputs[0].flat[0] for x in inputs):
         return inputs[0]
-    windows = node.params[1] if node.op is p.assemble else node.params[:1] * (node.op is p.crop)
+    windows = node.params.windows if node.op is p.assemble else ()
+    if node.op is p.crop:
+        windows = (node.params.window,)
     shapes = [node.shape, node.inputs[0].shape, *(span for each in windows for span in each)]
     if not all(map(is_concrete, shapes)):
         return UNKNOWN
@@ -170,9 +172,9 @@ def _rearranged(node: Node, inputs: list[Truth]) -> Truth:
         for window, piece in zip(windows, inputs, strict=True):
             result[slices(window)] = piece
         return result
-    x, (param,) = np.broadcast_to(inputs[0], node.inputs[0].shape), node.params
+    x = np.broadcast_to(inputs[0], node.inputs[0].shape)
     if node.op is p.crop:
-        return x[slices(param)]
+        return x[slices(node.params.window)]
     if node.op is p.reduce_max:
-        return x.max(param)
-    return x.reshape(param) if node.op is p.reshape else x.transpose(param)
+        return x.max(node.params.axes)
+    return x.reshape(node.shape) if node.op is p.reshape else x.transpose(node.params.order)

@@ -43,7 +43,7 @@ def rebuild(
     for node in postorder(outputs, since, given):
         inputs = tuple([new.get(x, x) for x in node.inputs])
         if inputs and not isinstance(inputs[0], Node):
-            new[node] = inputs[0][node.params[0]]
+            new[node] = inputs[0][node.params.number]
         else:
             current_source.set(node.source)
             new[node] = rule(node, inputs)
@@ -80,7 +80,7 @@ class Graph:
         for node in postorder(self.outputs):
             if node not in names:
                 names[node] = f"v{len(lines) - 1}"
-                arguments = [names[x] for x in node.inputs] + node.op.show(*node.params)
+                arguments = [names[x] for x in node.inputs] + node.op.show(node.params)
                 lines.append(f"  {names[node]}: {node.spec} = {node.op}({', '.join(arguments)})")
         lines.append(f"  return {', '.join(names[node] for node in self.outputs)}")
         return "\n".join(lines)

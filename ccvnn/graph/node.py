@@ -37,7 +37,7 @@ class Op:
         self.name = name
         self.registry[name] = self
 
-    def infer(self, inputs: Sequence[Node], *params: Any) -> Spec:
+    def infer(self, inputs: Sequence[Node], params: Any) -> Spec:
         """Return the spec of the result."""
         raise NotImplementedError
 
@@ -45,7 +45,7 @@ class Op:
         """Apply this op. `params` are hashable plain data, or graphs."""
         if self.Params is not None:
             params = self.Params(*params)
-        return Node(self, tuple(inputs), params, *self.infer(inputs, *params))
+        return Node(self, tuple(inputs), params, *self.infer(inputs, params))
 
     def __repr__(self) -> str:
         return self.name

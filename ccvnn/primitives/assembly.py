@@ -1,9 +1,9 @@
 """Building an array from pieces: concatenation, padding and assignment to a slice."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
-from ccvnn.graph import Node, Spec
+from ccvnn.graph import Node, Shape, Spec
 from ccvnn.primitives.base import Cotangent, Loops
 from ccvnn.primitives.elementwise import copy
 from ccvnn.primitives.leaves import constant
@@ -15,12 +15,16 @@ from ccvnn.primitives.views import Span, Window, along, broadcast, crop, whole, 
 class Assemble(Linear):
     """Copy each input into its window of the result, in order.
 
-    The params are the shape, the windows, and for each window the later ones that overwrite some
-    of it; that is empty if none overlap. Together the windows cover the result.
+    Together the windows cover the result. If none overlap, `hidden_by` is empty.
     """
 
     form = "assemble"
     scalar_op = copy
+
+    class Params(NamedTuple):
+        shape: Shape
+        windows: tuple[Window, ...]
+        hidden_by: tuple[tuple[int, ...], ...]  # each window's later ones that overwrite some of it
 
     def concatenate(self, pieces: Sequence[Node], axis: int) -> Node:
         """Join arrays that agree on every other axis."""
@@ -54,24 +58,24 @@ class Assemble(Linear):
             [x, *values], x.shape, (whole(x.shape), *windows), tuple(map(tuple, later))
         )
 
-    def infer(self, inputs: Sequence[Node], *params: Any) -> Spec:
-        return Spec(params[0], inputs[0].dtype)
+    def infer(self, inputs: Sequence[Node], params: Any) -> Spec:
+        return Spec(params.shape, inputs[0].dtype)
 
     def updates(self, node: Node) -> bool:
-        return node.params[1][0] == whole(node.shape)
+        return node.params.windows[0] == whole(node.shape)
 
     def loops(self, node: Node) -> Loops:
         shape = node.shape
         cut = tuple(
             axis
             for axis, everything in enumerate(whole(shape))
-            if any(window[axis] != everything for window in node.params[1])
+            if any(window[axis] != everything for window in node.params.windows)
         )
         axes = tuple(None if axis in cut else axis for axis in range(node.ndim))
         return Loops(shape, tuple(range(node.ndim)), (axes,) * len(node.inputs), cut)
 
     def transpose(self, node: Node, x: Node, i: int) -> Node:
-        _, windows, hidden_by = node.params
+        windows, hidden_by = node.params.windows, node.params.hidden_by
         x = crop(x, windows[i])
         if not (hidden_by and hidden_by[i]):
             return x
@@ -79,20 +83,20 @@ class Assemble(Linear):
         return self.overlay(x, holes, [full(shape_of(hole), 0, x) for hole in holes])
 
     def pull(self, node: Node, cotangent: Cotangent, i: int) -> Cotangent | None:
-        if cotangent.mask and _selects_all(cotangent.mask, node.params[1][i]):
+        if cotangent.mask and _selects_all(cotangent.mask, node.params.windows[i]):
             cotangent = Cotangent(cotangent.value)
-        if cotangent.mask is None and node.params[2] and node.params[2][i]:
+        if cotangent.mask is None and node.params.hidden_by and node.params.hidden_by[i]:
             cotangent = Cotangent(cotangent.value, constant(True), zeroed=True)
         return super().pull(node, cotangent, i)
 
     def batch(self, node: Node, inputs: Sequence[Node], batched: Sequence[bool]) -> Node:
-        shape, windows, hidden_by = node.params
+        shape, windows, hidden_by = node.params.shape, node.params.windows, node.params.hidden_by
         inputs = with_batch(inputs, batched)
         lead = inputs[0].shape[:1]
         return self.node(inputs, lead + shape, tuple(whole(lead) + w for w in windows), hidden_by)
 
-    def show(self, *params: Any) -> list[str]:
-        return [f"[{', '.join(crop.show(window))}]" for window in params[1]]
+    def show(self, params: Any) -> list[str]:
+        return [f"[{', '.join(crop.show(crop.Params(window)))}]" for window in params.windows]
 
 
 assemble = Assemble("assemble")

@@ -76,7 +76,7 @@ class Primitive(Op):
         """Apply the op along a new leading axis, which the `batched` inputs have."""
         raise NotImplementedError
 
-    def show(self, *params: Any) -> list[str]:
+    def show(self, params: Any) -> list[str]:
         """Return the params as they are printed."""
         return [str(param) for param in params]
 

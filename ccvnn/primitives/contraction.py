@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Hashable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from ccvnn.graph import Node, Spec
 from ccvnn.primitives.arithmetic import absolute, product_plus
@@ -28,17 +28,27 @@ class Contract(Primitive):
     cost = 0.5
     is_sum = True
 
+    class Params(NamedTuple):
+        left: tuple[int, ...]
+        right: tuple[int, ...]
+        rank: int
+
+        @property
+        def labels(self) -> tuple[tuple[int, ...], tuple[int, ...]]:
+            """Those of each input."""
+            return self.left, self.right
+
     def __call__(self, a: Node, a_labels: Labels, b: Node, b_labels: Labels, out: Labels) -> Node:
         number = {label: i for i, label in enumerate(dict.fromkeys([*out, *a_labels]))}
         left, right = (tuple(number[label] for label in each) for each in (a_labels, b_labels))
         return self.node([a, b], left, right, len(out))
 
-    def infer(self, inputs: Sequence[Node], *params: Any) -> Spec:
-        return Spec(_extents(inputs, *params[:2])[: params[2]], inputs[0].dtype)
+    def infer(self, inputs: Sequence[Node], params: Any) -> Spec:
+        return Spec(_extents(inputs, *params.labels)[: params.rank], inputs[0].dtype)
 
     def loops(self, node: Node) -> Loops:
-        left, right, rank = node.params
-        return Loops(_extents(node.inputs, left, right), tuple(range(rank)), (left, right))
+        labels = node.params.labels
+        return Loops(_extents(node.inputs, *labels), tuple(range(node.ndim)), labels)
 
     def push(self, node: Node, tangents: Sequence[Node | None]) -> Node | None:
         (a, b), (da, db) = node.inputs, tangents
@@ -48,7 +58,7 @@ class Contract(Primitive):
         return sum(rest, first)
 
     def pull(self, node: Node, cotangent: Cotangent, i: int) -> Cotangent | None:
-        own, other, rank = node.params[i], node.params[1 - i], node.ndim
+        own, other, rank = node.params.labels[i], node.params.labels[1 - i], node.ndim
         factor, mask = node.inputs[1 - i], cotangent.mask and narrow(cotangent.mask)
         if mask and not _fits(mask, rank, own) and not _fits(mask, rank, other):
             mask = hiding_nan(mask, node)
@@ -65,12 +75,14 @@ class Contract(Primitive):
         return Cotangent(value, _moved(mask, rank, own), zeroed)
 
     def batch(self, node: Node, inputs: Sequence[Node], batched: Sequence[bool]) -> Node:
-        left, right = ((-1, *node.params[i]) if batched[i] else node.params[i] for i in (0, 1))
+        pairs = zip(node.params.labels, batched, strict=True)
+        left, right = ((-1, *labels) if has_axis else labels for labels, has_axis in pairs)
         return contract(inputs[0], left, inputs[1], right, range(-1, node.ndim))
 
     def written_out(self, node: Node) -> Node:
         """Return a contraction as an element-wise product and a sum."""
-        (a, b), (left, right, rank) = node.inputs, node.params
+        a, b = node.inputs
+        left, right, rank = node.params.left, node.params.right, node.params.rank
         extents = self.loops(node).extents
 
         def spread(x: Node, labels: tuple[int, ...]) -> Node:
@@ -79,9 +91,9 @@ class Contract(Primitive):
 
         return reduce_sum(spread(a, left) * spread(b, right), range(rank, len(extents)))
 
-    def show(self, *params: Any) -> list[str]:
-        left, right, rank = params
-        a, b, out = ("".join(chr(105 + i) for i in each) for each in (left, right, range(rank)))
+    def show(self, params: Any) -> list[str]:
+        labels = *params.labels, range(params.rank)
+        a, b, out = ("".join(chr(105 + i) for i in each) for each in labels)
         return [f"{a},{b}->{out}"]
 
 

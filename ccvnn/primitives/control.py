@@ -63,8 +63,8 @@ class Switch(Multiple):
         chosen = branches[min(max(index, 0), len(branches) - 1)]
         return Graph((placeholder(node.inputs[0].spec), *chosen.inputs), chosen.outputs)
 
-    def show(self, *params: Any) -> list[str]:
-        return [_indented(graph) for graph in self.Params(*params).branches]
+    def show(self, params: Any) -> list[str]:
+        return [_indented(graph) for graph in params.branches]
 
 
 def branch(index: Node, branches: Sequence[Sequence[Node]], since: int) -> list[Node]:
@@ -130,10 +130,9 @@ class Loop(Multiple):
         loop.new, loop.stepped, loop.summed = self.results_of(node, outputs)
         return loop
 
-    def show(self, *params: Any) -> list[str]:
-        loop = self.Params(*params)
-        steps = f"{'?' if loop.length is None else loop.length} steps"
-        return [f"{steps}, backwards" if loop.reverse else steps, _indented(loop.body)]
+    def show(self, params: Any) -> list[str]:
+        steps = f"{'?' if params.length is None else params.length} steps"
+        return [f"{steps}, backwards" if params.reverse else steps, _indented(params.body)]
 
 
 @dataclass
@@ -209,10 +208,13 @@ class Recall(View):
     The work is also put off until the program has come as far as this node.
     """
 
+    class Params(NamedTuple):
+        serial: int
+
     def __call__(self, x: Node) -> Node:
         return self.node([x], next_serial())
 
-    def infer(self, inputs: Sequence[Node], *params: Any) -> Spec:
+    def infer(self, inputs: Sequence[Node], params: Any) -> Spec:
         return inputs[0].spec
 
     def transpose(self, node: Node, x: Node, i: int) -> Node:

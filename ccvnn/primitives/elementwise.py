@@ -83,7 +83,7 @@ class Elementwise(Primitive):
     def __call__(self, *operands: Node | float) -> Node:
         return self.node(as_nodes(operands))
 
-    def infer(self, inputs: Sequence[Node], *params: Any) -> Spec:
+    def infer(self, inputs: Sequence[Node], params: Any) -> Spec:
         dtype = inputs[-1].dtype if self._dtype is None else self._dtype
         return Spec(broadcast_shapes(*[x.shape for x in inputs]), dtype)
 
@@ -148,15 +148,21 @@ class Where(Elementwise):
 class Cast(Elementwise):
     """Convert to another dtype, as ``astype`` does."""
 
+    class Params(NamedTuple):
+        dtype: np.dtype[Any]
+
     def __call__(self, x: Node, dtype: DTypeLike) -> Node:  # type: ignore[override]
         return x if x.dtype == dtype else self.node([x], np.dtype(dtype))
 
-    def infer(self, inputs: Sequence[Node], *params: Any) -> Spec:
-        return Spec(inputs[0].shape, params[0])
+    def infer(self, inputs: Sequence[Node], params: Any) -> Spec:
+        return Spec(inputs[0].shape, params.dtype)
 
 
 class Alias(Elementwise):
     """The same value under a new identity, which a derivative can be taken with respect to."""
+
+    class Params(NamedTuple):
+        serial: int
 
     def __call__(self, x: Node) -> Node:  # type: ignore[override]
         return self.node([x], next_serial())
@@ -164,6 +170,10 @@ class Alias(Elementwise):
 
 class Ensure(Elementwise):
     """Pass a boolean array on if all of it is true, and otherwise make the call raise."""
+
+    class Params(NamedTuple):
+        error: str  # the name of a built-in exception
+        message: str
 
     def __call__(self, ok: Node, error: type[Exception], message: str) -> Node:  # type: ignore[override]
         return self.node([ok], error.__name__, message)

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -56,8 +56,22 @@ class Positions(Host):
         return [Spec(node.inputs[-1].shape, INDEX)]
 
 
+class Sort(Host):
+    """The elements in order."""
+
+    class Params(NamedTuple):
+        kind: str | None
+
+
+class Argsort(Positions, Sort):
+    """The positions of the elements in order."""
+
+
 class Searchsorted(Positions):
     """Where values would go in a sorted table. One table may serve values of any shape."""
+
+    class Params(NamedTuple):
+        side: str
 
     def batch_all(
         self, node: Node, inputs: Sequence[Node], batched: Sequence[bool]
@@ -93,7 +107,7 @@ def _exponent(x: NDArray[Any]) -> NDArray[Any]:
     return np.frexp(x)[1]
 
 
-argsort = Positions("argsort", _argsort)
-sort = Host("sort", _sort)  # only the compiler makes it, after any differentiation
+argsort = Argsort("argsort", _argsort)
+sort = Sort("sort", _sort)  # only the compiler makes it, after any differentiation
 searchsorted = Searchsorted("searchsorted", _search)
 exponent = Exponent("exponent", _exponent)

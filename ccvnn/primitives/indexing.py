@@ -1,7 +1,7 @@
 """Ops along one axis that the kernel walks by itself: gather, scatter and running totals."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -39,26 +39,29 @@ class Gather(Linear):
     scalar_op = copy
     cost = 16
 
+    class Params(NamedTuple):
+        axis: int
+
     def __call__(self, table: Node, indices: Node, axis: int) -> Node:
         return self.node([table, indices], axis)
 
-    def infer(self, inputs: Sequence[Node], *params: Any) -> Spec:
-        (table, indices), (axis,) = inputs, params
+    def infer(self, inputs: Sequence[Node], params: Any) -> Spec:
+        (table, indices), axis = inputs, params.axis
         return Spec(broadcast_shapes(_with(table.shape, axis, 1), indices.shape), table.dtype)
 
     def loops(self, node: Node) -> Loops:
-        (table, indices), (axis,) = node.inputs, node.params
+        (table, indices), axis = node.inputs, node.params.axis
         axes = _indexed(table.shape, node.shape, axis), aligned(indices.shape, node.shape)
         return Loops(node.shape, tuple(range(node.ndim)), axes)
 
     def pull(self, node: Node, cotangent: Cotangent, i: int) -> Cotangent | None:
-        (table, indices), (axis,) = node.inputs, node.params
+        (table, indices), axis = node.inputs, node.params.axis
         read = broadcast(constant(True) if cotangent.mask is None else cotangent.mask, node.shape)
         value = scatter_add(settle(cotangent), indices, axis, table.shape)
         return Cotangent(value, scatter_add(read, indices, axis, table.shape), zeroed=True)
 
     def batch(self, node: Node, inputs: Sequence[Node], batched: Sequence[bool]) -> Node:
-        return self.node(_lead(inputs, batched), node.params[0] + 1)
+        return self.node(_lead(inputs, batched), node.params.axis + 1)
 
 
 class Scatter(Linear):
@@ -66,6 +69,10 @@ class Scatter(Linear):
 
     form = "scatter"
     cost = 24
+
+    class Params(NamedTuple):
+        axis: int
+        shape: Shape
 
     def __init__(self, name: str, combine: Elementwise, empty: int) -> None:
         super().__init__(name)
@@ -76,29 +83,33 @@ class Scatter(Linear):
     def __call__(self, values: Node, indices: Node, axis: int, shape: Shape) -> Node:
         return self.node([values, indices], axis, shape)
 
-    def infer(self, inputs: Sequence[Node], *params: Any) -> Spec:
-        return Spec(params[1], inputs[0].dtype)
+    def infer(self, inputs: Sequence[Node], params: Any) -> Spec:
+        return Spec(params.shape, inputs[0].dtype)
 
     def start(self, node: Node) -> Any:
         return self.empty
 
     def loops(self, node: Node) -> Loops:
-        (values, indices), (axis, shape) = node.inputs, node.params
+        values, indices = node.inputs
+        axis, shape = node.params.axis, node.params.shape
         axes = tuple(range(node.ndim)), aligned(indices.shape, values.shape)
         return Loops(values.shape, _indexed(shape, values.shape, axis), axes)
 
     def transpose(self, node: Node, x: Node, i: int) -> Node:
-        return broadcast(gather(x, node.inputs[1], node.params[0]), node.inputs[0].shape)
+        return broadcast(gather(x, node.inputs[1], node.params.axis), node.inputs[0].shape)
 
     def batch(self, node: Node, inputs: Sequence[Node], batched: Sequence[bool]) -> Node:
         values, indices = with_batch(inputs, batched)[0], _lead(inputs, batched)[1]
-        return self(values, indices, node.params[0] + 1, (values.shape[0], *node.shape))
+        return self(values, indices, node.params.axis + 1, (values.shape[0], *node.shape))
 
 
 class Update(Linear):
     """A table with values scattered into it, in order. Its inputs are those two and the indices."""
 
     form = "scatter"
+
+    class Params(NamedTuple):
+        axis: int
 
     def __init__(self, name: str, combine: Elementwise) -> None:
         super().__init__(name)
@@ -107,7 +118,7 @@ class Update(Linear):
     def __call__(self, table: Node, values: Node, indices: Node, axis: int) -> Node:
         return table if values.size == 0 else self.node([table, values, indices], axis)
 
-    def infer(self, inputs: Sequence[Node], *params: Any) -> Spec:
+    def infer(self, inputs: Sequence[Node], params: Any) -> Spec:
         return inputs[0].spec
 
     def updates(self, node: Node) -> bool:
@@ -116,7 +127,7 @@ class Update(Linear):
     def loops(self, node: Node) -> Loops:
         (_, values, indices), each = node.inputs, tuple(range(node.ndim))
         axes = (None,) * node.ndim, each, aligned(indices.shape, values.shape)
-        return Loops(values.shape, _indexed(node.shape, values.shape, node.params[0]), axes, each)
+        return Loops(values.shape, _indexed(node.shape, values.shape, node.params.axis), axes, each)
 
 
 class Put(Update):
@@ -126,7 +137,7 @@ class Put(Update):
     """
 
     def pull(self, node: Node, cotangent: Cotangent, i: int) -> Cotangent | None:
-        (_, values, indices), (axis,) = node.inputs, node.params
+        (_, values, indices), axis = node.inputs, node.params.axis
         value, mask = settle(cotangent), broadcast(cotangent.mask or constant(True), node.shape)
         if i == 0:
             value, mask = (self(x, full(values.shape, 0, x), indices, axis) for x in (value, mask))
@@ -139,7 +150,7 @@ class Put(Update):
 
     def batch(self, node: Node, inputs: Sequence[Node], batched: Sequence[bool]) -> Node:
         table, values, _ = with_batch(inputs, batched)
-        return self(table, values, _lead(inputs, batched)[2], node.params[0] + 1)
+        return self(table, values, _lead(inputs, batched)[2], node.params.axis + 1)
 
 
 def _turns(indices: Node, axis: int) -> Node:
@@ -186,19 +197,22 @@ class Cumsum(Linear):
     scalar_op = add
     cost = 16
 
+    class Params(NamedTuple):
+        axis: int
+
     def __call__(self, x: Node, axis: int) -> Node:
         return x if x.size == 0 else self.node([x], axis)
 
-    def infer(self, inputs: Sequence[Node], *params: Any) -> Spec:
+    def infer(self, inputs: Sequence[Node], params: Any) -> Spec:
         return inputs[0].spec
 
     def loops(self, node: Node) -> Loops:
-        extents = _with(node.shape, node.params[0], 1)
-        axes = _indexed(node.shape, extents, node.params[0])
+        extents = _with(node.shape, node.params.axis, 1)
+        axes = _indexed(node.shape, extents, node.params.axis)
         return Loops(extents, axes, (axes,))
 
     def transpose(self, node: Node, x: Node, i: int) -> Node:
-        (axis,) = node.params
+        axis = node.params.axis
         return flip(self(flip(x, axis), axis), axis)
 
     def pull(self, node: Node, cotangent: Cotangent, i: int) -> Cotangent | None:
@@ -206,7 +220,7 @@ class Cumsum(Linear):
         return super().pull(node, settled, i)  # booleans add up to "any"
 
     def batch(self, node: Node, inputs: Sequence[Node], batched: Sequence[bool]) -> Node:
-        return self(inputs[0], node.params[0] + 1)
+        return self(inputs[0], node.params.axis + 1)
 
 
 gather = Gather("gather")

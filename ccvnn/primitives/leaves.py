@@ -1,7 +1,7 @@
 """Nodes without inputs: placeholders, constants and symbolic sizes."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
@@ -11,14 +11,18 @@ from ccvnn.primitives.base import Primitive
 
 
 class Leaf(Primitive):
-    """An op whose params are its spec and one more value."""
+    """An op that is given its spec."""
 
-    def infer(self, inputs: Sequence[Node], *params: Any) -> Spec:
-        return params[0]
+    def infer(self, inputs: Sequence[Node], params: Any) -> Spec:
+        return params.spec
 
 
 class Placeholder(Leaf):
     """An input of a graph, equal to no other."""
+
+    class Params(NamedTuple):
+        spec: Spec
+        serial: int
 
     def __call__(self, spec: Spec) -> Node:
         return self.node((), spec, next_serial())
@@ -27,21 +31,30 @@ class Placeholder(Leaf):
 class Constant(Leaf):
     """An array fixed in the graph. It is kept as bytes, which are immutable and hashable."""
 
+    class Params(NamedTuple):
+        spec: Spec
+        data: bytes
+
     def __call__(self, value: ArrayLike, dtype: DTypeLike | None = None) -> Node:
         array = np.asarray(value, dtype)
         return self.node((), Spec(array.shape, array.dtype), array.tobytes())
 
     def value(self, node: Node) -> NDArray[Any]:
         """Return the array, read-only."""
-        return np.frombuffer(node.params[1], node.dtype).reshape(node.shape)
+        return np.frombuffer(node.params.data, node.dtype).reshape(node.shape)
 
-    def show(self, *params: Any) -> list[str]:
-        spec, data = params
-        return ["..." if spec.shape else str(np.frombuffer(data, spec.dtype)[0])]
+    def show(self, params: Any) -> list[str]:
+        return [
+            "..." if params.spec.shape else str(np.frombuffer(params.data, params.spec.dtype)[0])
+        ]
 
 
 class Size(Leaf):
     """A length as a number. It is a constant unless the length is symbolic."""
+
+    class Params(NamedTuple):
+        spec: Spec
+        length: Dim
 
     def __call__(self, length: int | Dim, dtype: DTypeLike) -> Node:
         return self.node((), Spec((), np.dtype(dtype)), length)

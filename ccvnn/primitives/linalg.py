@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -229,6 +229,9 @@ class Cholesky(OfMatrix):
 
 class Eigh(Host):
     """The eigenvalues and eigenvectors of a symmetric matrix."""
+
+    class Params(NamedTuple):
+        triangle: str
 
     def specs(self, node: Node) -> Sequence[Spec]:
         (a,) = node.inputs

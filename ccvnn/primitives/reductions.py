@@ -1,7 +1,7 @@
 """Reductions over any set of axes."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,6 +18,9 @@ class Reduction(Primitive):
 
     form = "reduce"
 
+    class Params(NamedTuple):
+        axes: tuple[int, ...]
+
     def __init__(self, name: str, combine: Elementwise) -> None:
         super().__init__(name)
         self.scalar_op = combine
@@ -27,23 +30,23 @@ class Reduction(Primitive):
         result = self.node([x], axes) if axes else x
         return reshape(result, _kept(x.shape, axes)) if keepdims else result
 
-    def infer(self, inputs: Sequence[Node], *params: Any) -> Spec:
-        (x,), (axes,) = inputs, params
+    def infer(self, inputs: Sequence[Node], params: Any) -> Spec:
+        (x,), axes = inputs, params.axes
         return Spec(tuple(n for axis, n in enumerate(x.shape) if axis not in axes), x.dtype)
 
     def loops(self, node: Node) -> Loops:
-        (x,), (axes,) = node.inputs, node.params
+        (x,), axes = node.inputs, node.params.axes
         every = tuple(range(x.ndim))
         return Loops(x.shape, tuple(axis for axis in every if axis not in axes), (every,))
 
     def batch(self, node: Node, inputs: Sequence[Node], batched: Sequence[bool]) -> Node:
-        return self(inputs[0], [axis + 1 for axis in node.params[0]])
+        return self(inputs[0], [axis + 1 for axis in node.params.axes])
 
     @staticmethod
     def spread(node: Node, x: Node) -> Node:
         """Repeat an array shaped like the result over the input's shape."""
         shape = node.inputs[0].shape
-        return broadcast(reshape(x, _kept(shape, node.params[0])), shape)
+        return broadcast(reshape(x, _kept(shape, node.params.axes)), shape)
 
 
 class Sum(Reduction, Linear):
@@ -68,7 +71,7 @@ class WeightedReduction(Reduction):
     def push(self, node: Node, tangents: Sequence[Node | None]) -> Node | None:
         (tangent,) = tangents
         assert tangent is not None
-        return reduce_sum(self.slope(node).push(tangent), node.params[0])
+        return reduce_sum(self.slope(node).push(tangent), node.params.axes)
 
     def pull(self, node: Node, cotangent: Cotangent, i: int) -> Cotangent | None:
         spread = reduce_sum.pull(node, cotangent, i)
@@ -88,7 +91,7 @@ class Extreme(WeightedReduction):
         return -np.inf if self.scalar_op is maximum else np.inf
 
     def slope(self, node: Node) -> Slope:
-        (x,), (axes,) = node.inputs, node.params
+        (x,), axes = node.inputs, node.params.axes
         picked = equal(x, self.spread(node, node)) | not_equal(x, x)
         return Slope(over=reduce_sum(cast(picked, x.dtype), axes, keepdims=True), only=picked)
 

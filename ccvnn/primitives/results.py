@@ -1,7 +1,7 @@
 """Nodes with several results."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -22,7 +22,7 @@ class Multiple(Primitive):
         """Return the specs of the results."""
         raise NotImplementedError
 
-    def infer(self, inputs: Sequence[Node], *params: Any) -> Spec:
+    def infer(self, inputs: Sequence[Node], params: Any) -> Spec:
         return Spec((), np.dtype(np.void))
 
     def results(self, inputs: Sequence[Node], *params: Any) -> list[Node]:
@@ -43,7 +43,7 @@ class Multiple(Primitive):
     ) -> Sequence[Cotangent | None]:
         """As `pull_all`, for an op that passes masks on, or saves work on what is not needed."""
         values = self.pull_all(node, [g and settle(g) for g in cotangents])
-        return [value and Cotangent(value) for value in values]
+        return [Cotangent(value) if value else None for value in values]
 
     def batch_all(
         self, node: Node, inputs: Sequence[Node], batched: Sequence[bool]
@@ -61,15 +61,18 @@ class Multiple(Primitive):
 
 
 class Call(Multiple):
-    """An op that compiles to its first param, a subgraph, and only matters to transforms."""
+    """An op that compiles to a subgraph, and only matters to transforms."""
+
+    class Params(NamedTuple):
+        body: Graph
 
     def specs(self, node: Node) -> Sequence[Spec]:
-        return [x.spec for x in node.params[0].outputs]
+        return [x.spec for x in node.params.body.outputs]
 
     def body(self, node: Node) -> Graph:
-        return node.params[0]
+        return node.params.body
 
-    def show(self, *params: Any) -> list[str]:
+    def show(self, params: Any) -> list[str]:
         return []
 
 
@@ -78,8 +81,11 @@ class Result(Primitive):
 
     form = "result"
 
-    def infer(self, inputs: Sequence[Node], *params: Any) -> Spec:
-        return inputs[0].op.specs(inputs[0])[params[0]]
+    class Params(NamedTuple):
+        number: int
+
+    def infer(self, inputs: Sequence[Node], params: Any) -> Spec:
+        return inputs[0].op.specs(inputs[0])[params.number]
 
 
 result = Result("result")

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from ccvnn.graph import Node, Spec
 from ccvnn.primitives import arithmetic, ufuncs
@@ -24,6 +24,9 @@ class Running(Primitive):
     form = "accumulate"
     cost = 60
 
+    class Params(NamedTuple):
+        axis: int
+
     def __init__(self, combine: Elementwise) -> None:
         super().__init__(f"running_{combine.name}")
         self.scalar_op = combine
@@ -31,7 +34,7 @@ class Running(Primitive):
     def __call__(self, x: Node, axis: int) -> Node:
         return x if x.size == 0 or x.shape[axis] == 1 else self.node([x], axis)
 
-    def infer(self, inputs: Sequence[Node], *params: Any) -> Spec:
+    def infer(self, inputs: Sequence[Node], params: Any) -> Spec:
         return inputs[0].spec
 
     def loops(self, node: Node) -> Loops:
@@ -39,7 +42,7 @@ class Running(Primitive):
 
     def _slopes(self, node: Node) -> tuple[Node, Node]:
         """Return the derivatives of each ``y[i]`` by ``y[i - 1]`` and by ``x[i]``."""
-        (x,), (axis,) = node.inputs, node.params
+        (x,), axis = node.inputs, node.params.axis
         n = x.shape[axis] - 1
         step = self.scalar_op(_part(node, axis, 0, n), _part(x, axis, 1, n))
         ones, first = full(step.shape, 1, x), _part(x, axis, 0, 1).shape
@@ -53,17 +56,17 @@ class Running(Primitive):
     def push(self, node: Node, tangents: Sequence[Node | None]) -> Node | None:
         (tangent,), (by_last, by_x) = tangents, self._slopes(node)
         assert tangent is not None
-        return _recurrence(by_last, by_x * tangent, node.params[0])
+        return _recurrence(by_last, by_x * tangent, node.params.axis)
 
     def pull(self, node: Node, cotangent: Cotangent, i: int) -> Cotangent | None:
-        (axis,), (by_last, by_x) = node.params, self._slopes(node)
+        (by_last, by_x), axis = self._slopes(node), node.params.axis
         mask = cotangent.mask and cumsum.transpose(node, broadcast(cotangent.mask, node.shape), 0)
         carried = _shifted(flip(settle(Cotangent(by_last, mask)), axis), axis)
         totals = flip(_recurrence(carried, flip(settle(cotangent), axis), axis), axis)
         return Cotangent(by_x * totals, mask)
 
     def batch(self, node: Node, inputs: Sequence[Node], batched: Sequence[bool]) -> Node:
-        return self(inputs[0], node.params[0] + 1)
+        return self(inputs[0], node.params.axis + 1)
 
 
 def _part(x: Node, axis: int, start: int, length: int) -> Node:
@@ -113,7 +116,7 @@ class Product(WeightedReduction):
         return 1
 
     def slope(self, node: Node) -> Slope:
-        (x,), (axes,) = node.inputs, node.params
+        (x,), axes = node.inputs, node.params.axes
         if x.size == 0:
             return Slope()
         order = [*(axis for axis in range(x.ndim) if axis not in axes), *axes]

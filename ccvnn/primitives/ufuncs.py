@@ -207,7 +207,7 @@ def clip(out: Node, x: Node, low: Node, high: Node) -> Any:
 class Ldexp(Elementwise):
     """Multiply floats by 2 to an integer power."""
 
-    def infer(self, inputs: Sequence[Node], *params: Any) -> Spec:
+    def infer(self, inputs: Sequence[Node], params: Any) -> Spec:
         return Spec(broadcast_shapes(*[x.shape for x in inputs]), inputs[0].dtype)
 
 

@@ -63,11 +63,14 @@ class View(Linear):
 class Reshape(View):
     """The same elements, in C order, under another shape."""
 
+    class Params(NamedTuple):
+        shape: Shape
+
     def __call__(self, x: Node, shape: Sequence[int]) -> Node:
         return x if x.shape == tuple(shape) else self.node([x], tuple(shape))
 
-    def infer(self, inputs: Sequence[Node], *params: Any) -> Spec:
-        (x,), (shape,) = inputs, params
+    def infer(self, inputs: Sequence[Node], params: Any) -> Spec:
+        (x,), shape = inputs, params.shape
         if math.prod(shape) != x.size:
             raise ValueError(f"cannot reshape an array of shape {x.shape} into shape {shape}")
         return Spec(shape, x.dtype)
@@ -114,35 +117,41 @@ class Reshape(View):
 class Transpose(View):
     """The axes in another order."""
 
+    class Params(NamedTuple):
+        order: tuple[int, ...]
+
     def __call__(self, x: Node, order: Sequence[int]) -> Node:
         return x if list(order) == sorted(order) else self.node([x], tuple(order))
 
-    def infer(self, inputs: Sequence[Node], *params: Any) -> Spec:
-        return Spec(tuple(inputs[0].shape[i] for i in params[0]), inputs[0].dtype)
+    def infer(self, inputs: Sequence[Node], params: Any) -> Spec:
+        return Spec(tuple(inputs[0].shape[i] for i in params.order), inputs[0].dtype)
 
     def transpose(self, node: Node, x: Node, i: int) -> Node:
-        return transpose(x, [node.params[0].index(axis) for axis in range(x.ndim)])
+        return transpose(x, [node.params.order.index(axis) for axis in range(x.ndim)])
 
     def batch(self, node: Node, inputs: Sequence[Node], batched: Sequence[bool]) -> Node:
-        return transpose(inputs[0], (0, *(axis + 1 for axis in node.params[0])))
+        return transpose(inputs[0], (0, *(axis + 1 for axis in node.params.order)))
 
     def origins(self, node: Node) -> Axes:
-        return tuple(node.params[0])
+        return tuple(node.params.order)
 
     def address(
         self, node: Node, shape: Shape, strides: Strides, target: Shape
     ) -> tuple[Strides, int] | None:
-        return tuple(strides[i] for i in node.params[0]), 0
+        return tuple(strides[i] for i in node.params.order), 0
 
 
 class Broadcast(View):
     """The input repeated along new or unit axes."""
 
+    class Params(NamedTuple):
+        shape: Shape
+
     def __call__(self, x: Node, shape: Sequence[int]) -> Node:
         return x if x.shape == tuple(shape) else self.node([x], tuple(shape))
 
-    def infer(self, inputs: Sequence[Node], *params: Any) -> Spec:
-        (x,), (shape,) = inputs, params
+    def infer(self, inputs: Sequence[Node], params: Any) -> Spec:
+        (x,), shape = inputs, params.shape
         if broadcast_shapes(x.shape, shape) != shape:
             raise ValueError(f"cannot broadcast an array of shape {x.shape} to shape {shape}")
         return Spec(shape, x.dtype)
@@ -170,21 +179,24 @@ class Slice(View):
 
     selects = True
 
+    class Params(NamedTuple):
+        window: Window
+
     def __call__(self, x: Node, window: Window) -> Node:
         return x if window == whole(x.shape) else self.node([x], window)
 
-    def infer(self, inputs: Sequence[Node], *params: Any) -> Spec:
-        return Spec(tuple(span.length for span in params[0]), inputs[0].dtype)
+    def infer(self, inputs: Sequence[Node], params: Any) -> Spec:
+        return Spec(tuple(span.length for span in params.window), inputs[0].dtype)
 
     def transpose(self, node: Node, x: Node, i: int) -> Node:
         zeros = full(node.inputs[0].shape, 0, x)
-        return Op.registry["assemble"].update(zeros, node.params[0], x)
+        return Op.registry["assemble"].update(zeros, node.params.window, x)
 
     def batch(self, node: Node, inputs: Sequence[Node], batched: Sequence[bool]) -> Node:
-        return crop(inputs[0], whole(inputs[0].shape[:1]) + node.params[0])
+        return crop(inputs[0], whole(inputs[0].shape[:1]) + node.params.window)
 
     def origins(self, node: Node) -> Axes:
-        pairs = zip(node.params[0], whole(node.inputs[0].shape), strict=True)
+        pairs = zip(node.params.window, whole(node.inputs[0].shape), strict=True)
         return tuple(
             i if span == everything else None for i, (span, everything) in enumerate(pairs)
         )
@@ -192,10 +204,10 @@ class Slice(View):
     def address(
         self, node: Node, shape: Shape, strides: Strides, target: Shape
     ) -> tuple[Strides, int] | None:
-        return restride(node.params[0], strides)
+        return restride(node.params.window, strides)
 
-    def show(self, *params: Any) -> list[str]:
-        return [f"{w.start}:{w.start + w.step * w.length}:{w.step}" for w in params[0]]
+    def show(self, params: Any) -> list[str]:
+        return [f"{w.start}:{w.start + w.step * w.length}:{w.step}" for w in params.window]
 
 
 reshape = Reshape("reshape")

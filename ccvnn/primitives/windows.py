@@ -47,28 +47,33 @@ def _unmoved(rank: int, first: int, count: int) -> Axes:
 class Unfold(View):
     """Replace some axes, from `first` on, by the windows' positions and then their insides."""
 
+    class Params(NamedTuple):
+        first: int
+        slides: tuple[Slide, ...]
+
     def __call__(self, x: Node, first: int, slides: Sequence[Slide]) -> Node:
         return self.node([x], first, tuple(slides))
 
-    def infer(self, inputs: Sequence[Node], *params: Any) -> Spec:
-        (x,), (first, slides) = inputs, params
+    def infer(self, inputs: Sequence[Node], params: Any) -> Spec:
+        (x,) = inputs
+        first, slides = params.first, params.slides
         counts = [slide.count(n) for slide, n in zip(slides, x.shape[first:], strict=False)]
         sizes = [slide.size for slide in slides]
         return Spec((*x.shape[:first], *counts, *sizes, *x.shape[first + len(slides) :]), x.dtype)
 
     def pull(self, node: Node, cotangent: Cotangent, i: int) -> Cotangent | None:
         shape, mask = node.inputs[0].shape, cotangent.mask
-        if mask is None and is_concrete(shape[node.params[0] :]):
+        if mask is None and is_concrete(shape[node.params.first :]):
             mask = _covered(shape, *node.params)
         else:  # booleans add up to "any"
             mask = fold(broadcast(mask or constant(True), node.shape), shape, *node.params)
         return Cotangent(fold(settle(cotangent), shape, *node.params), mask, zeroed=True)
 
     def batch(self, node: Node, inputs: Sequence[Node], batched: Sequence[bool]) -> Node:
-        return self(inputs[0], node.params[0] + 1, node.params[1])
+        return self(inputs[0], node.params.first + 1, node.params.slides)
 
     def origins(self, node: Node) -> Axes:
-        return _unmoved(node.inputs[0].ndim, node.params[0], len(node.params[1]))
+        return _unmoved(node.inputs[0].ndim, node.params.first, len(node.params.slides))
 
     def address(
         self, node: Node, shape: Shape, strides: Strides, target: Shape
@@ -82,27 +87,33 @@ class Fold(Linear):
     form = "fold"
     scalar_op = add
 
+    class Params(NamedTuple):
+        shape: Shape
+        first: int
+        slides: tuple[Slide, ...]
+
     def __call__(self, windows: Node, shape: Shape, first: int, slides: Sequence[Slide]) -> Node:
         return self.node([windows], shape, first, tuple(slides))
 
-    def infer(self, inputs: Sequence[Node], *params: Any) -> Spec:
-        return Spec(params[0], inputs[0].dtype)
+    def infer(self, inputs: Sequence[Node], params: Any) -> Spec:
+        return Spec(params.shape, inputs[0].dtype)
 
     def start(self, node: Node) -> Any:
         return 0
 
     def loops(self, node: Node) -> Loops:
-        (windows,), (_, first, slides) = node.inputs, node.params
+        (windows,) = node.inputs
+        first, slides = node.params.first, node.params.slides
         axes = _unmoved(node.ndim, first, len(slides))
         result = tuple(axes.index(i) if i in axes else None for i in range(node.ndim))
         whole = tuple(loop for loop, axis in enumerate(axes) if axis is None)
         return Loops(windows.shape, result, (tuple(range(windows.ndim)),), whole)
 
     def transpose(self, node: Node, x: Node, i: int) -> Node:
-        return unfold(x, *node.params[1:])
+        return unfold(x, node.params.first, node.params.slides)
 
     def batch(self, node: Node, inputs: Sequence[Node], batched: Sequence[bool]) -> Node:
-        shape, first, slides = node.params
+        shape, first, slides = node.params.shape, node.params.first, node.params.slides
         return self(inputs[0], (inputs[0].shape[0], *shape), first + 1, slides)
 
 

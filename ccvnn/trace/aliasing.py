@@ -37,7 +37,7 @@ def steps_between(start: Node, end: Node) -> tuple[Step, ...]:
 def _step(like: Node) -> Step:
     def write(whole: Node, value: Node) -> Node:
         if like.op is p.crop:
-            return p.assemble.update(whole, like.params[0], value)
+            return p.assemble.update(whole, like.params.window, value)
         return like.op.transpose(like, value, 0)
 
     return Step(like, lambda x: like.on((x,)), None if like.op is p.broadcast else write)
@@ -127,7 +127,7 @@ class Memory:
         window = p.whole(shape)
         for i, (like, _, _) in enumerate(steps):
             if like is not None and like.op is p.crop and like.size != 0:
-                spans = (w for w, n in zip(like.params[0], shape, strict=True) if n != 1)
+                spans = (w for w, n in zip(like.params.window, shape, strict=True) if n != 1)
                 window = tuple([w if w.length == 1 else within(w, next(spans)) for w in window])
             elif like is None or not _only_moves_units(like):
                 return window, shape, steps[i:]

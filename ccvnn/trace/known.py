@@ -41,7 +41,7 @@ def is_known(node: Node) -> bool:
             return False
         if not all(isinstance(n, int) for n in node.shape):
             return False
-        if node.op is p.crop and not all(isinstance(w.start, int) for w in node.params[0]):
+        if node.op is p.crop and not all(isinstance(w.start, int) for w in node.params.window):
             return False
         stack += [x for x in node.inputs if x not in seen]
         seen.update(node.inputs)

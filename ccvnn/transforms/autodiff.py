@@ -97,7 +97,7 @@ class Section:
                 known[node] = node.op.push_all(node, incoming)
                 continue
             if node.op is p.result:
-                tangent = known[node.inputs[0]][node.params[0]]
+                tangent = known[node.inputs[0]][node.params.number]
             elif terms := terms_of(node, self._depends):
                 parts = [
                     inner.push(outer.push(t)) for x, outer, inner in terms if (t := known.get(x))
@@ -136,7 +136,7 @@ class Section:
             elif node.op is p.result and node in known:
                 (whole,) = node.inputs
                 slots = of_results.setdefault(whole, [None] * len(whole.op.specs(whole)))
-                slots[node.params[0]] = known.pop(node)
+                slots[node.params.number] = known.pop(node)
             elif node in known and (terms := terms_of(node, self._depends)):
                 cotangent = known.pop(node)
                 for x, outer, inner in terms:
@@ -158,7 +158,7 @@ def _from_crops(x: Node, crops: list[tuple[Node, Cotangent]]) -> Iterator[Cotang
     Crops that do not overlap share one, or a loop over the elements would cost an array for each.
     """
     many = len(crops) > 2 and is_concrete(x.shape)
-    windows = [crop.params[0] for crop, _ in crops]
+    windows = [crop.params.window for crop, _ in crops]
     for layer in disjoint_layers(x.shape, windows) if many else [[i] for i in range(len(crops))]:
         places, cotangents = [windows[i] for i in layer], [crops[i][1] for i in layer]
         value = p.assemble.overlay(p.full(x.shape, 0, x), places, list(map(p.settle, cotangents)))

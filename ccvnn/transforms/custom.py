@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from types import MethodType
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -51,30 +51,30 @@ last_order = p.Elementwise(
 
 
 class CustomCall(p.Call):
-    """A subgraph with a derivative of the user's.
+    """A subgraph with a derivative of the user's."""
 
-    The params are three graphs and a count. The first two graphs take the node's inputs: one gives
-    the results, and one the results and then the residuals. The third takes the residuals,
-    the results' cotangents and the inputs, and gives a cotangent for the first `count` inputs.
-    The others are values that the functions captured.
-    """
+    class Params(NamedTuple):
+        body: Graph  # gives the results
+        forward: Graph  # gives those, and then the residuals
+        backward: Graph  # takes the residuals, the results' cotangents and the inputs
+        arguments: int  # how many inputs get a cotangent; the others were captured
 
     def pull_masked(self, node: Node, cotangents: Masked, needed: Sequence[bool]) -> Masked:
-        primal, forward, backward, count = node.params
+        primal, count = node.params.body, node.params.arguments
         if any(needed[count:]):
             raise TypeError(_CAPTURED)
-        residuals = forward(*node.inputs)[len(primal.outputs) :]
+        residuals = node.params.forward(*node.inputs)[len(primal.outputs) :]
         given = [
             g or p.Cotangent(p.full(x.shape, 0, x), p.constant(False), zeroed=True)
             for g, x in zip(cotangents, primal.outputs, strict=True)
         ]
-        gradients = apply_masked(backward, [*residuals, *given, *node.inputs])
+        gradients = apply_masked(node.params.backward, [*residuals, *given, *node.inputs])
         return [*gradients, *[None] * (len(node.inputs) - count)]
 
     def push_all(self, node: Node, tangents: Maybe) -> Maybe:
         # The pullback is linear, so its own pullback, taken anywhere, is the push forward.
-        count = node.params[3]
-        section = Section([p.full(x.shape, 0, x) for x in node.params[0].outputs])
+        count = node.params.arguments
+        section = Section([p.full(x.shape, 0, x) for x in node.params.body.outputs])
         seeds = list(map(p.Cotangent, section.inputs))
         gradients = self.pull_masked(node, seeds, [t is not None for t in tangents])
         section.close([p.settle(g) for g in gradients if g])
@@ -84,7 +84,7 @@ class CustomCall(p.Call):
     def batch_all(
         self, node: Node, inputs: Sequence[Node], batched: Sequence[bool]
     ) -> Sequence[Node]:
-        *graphs, count = node.params
+        graphs = node.params.body, node.params.forward, node.params.backward
         inputs = with_batch(inputs, batched)
         size = inputs[0].shape[0]
 
@@ -93,7 +93,7 @@ class CustomCall(p.Call):
             outputs = p.batch(graph.outputs, dict(zip(graph.inputs, stacks, strict=True)), size)
             return Graph(tuple(stacks), tuple(outputs))
 
-        return self.results(inputs, *map(along_batch, graphs), count)
+        return self.results(inputs, *map(along_batch, graphs), node.params.arguments)
 
 
 custom_call = CustomCall("custom_vjp")

@@ -47,7 +47,7 @@ def _through(
         mask = op.node([p.broadcast(mask, value.shape)], *node.params)
         return Cotangent(node.on(inputs), mask, zeroed=True)
     if node.op is p.contract:  # it is the pullback of another contraction
-        own, other = node.params[i], node.params[1 - i]
+        own, other = node.params.labels[i], node.params.labels[1 - i]
         stand_in = p.placeholder(node.spec)
         original = p.contract(stand_in, range(node.ndim), inputs[1 - i], other, own)
         return p.contract.pull(original, Cotangent(inputs[i], mask, zeroed=True), 0)

@@ -63,8 +63,8 @@ def _is_sparse(node: Node) -> bool:
     if node.op is p.scatter_add:
         # An update is never tiled, so indices for each row, as of a class, are better left.
         values, indices = node.inputs
-        return values.size <= node.size and indices.size == indices.shape[node.params[0]]
-    if node.op is not p.assemble or not node.op.updates(node) or any(node.params[2][1:]):
+        return values.size <= node.size and indices.size == indices.shape[node.params.axis]
+    if node.op is not p.assemble or not node.op.updates(node) or any(node.params.hidden_by[1:]):
         return False
     ground, *pieces = node.inputs
     is_zero = ground.op is p.broadcast and p.scalar_value(ground.inputs[0]) == 0
@@ -73,8 +73,8 @@ def _is_sparse(node: Node) -> bool:
 
 def _added(add: Any, table: Node, sparse: Node) -> Node:
     if sparse.op is p.scatter_add:
-        return p.put_add(table, sparse.inputs[0], sparse.inputs[1], sparse.params[0])
-    windows = sparse.params[1][1:]
+        return p.put_add(table, sparse.inputs[0], sparse.inputs[1], sparse.params.axis)
+    windows = sparse.params.windows[1:]
     sums = [add(p.crop(table, w), x) for w, x in zip(windows, sparse.inputs[1:], strict=True)]
     return p.assemble.overlay(table, windows, sums)
 

@@ -40,7 +40,7 @@ def encode(graph: Graph, pool: Pool, weights: Mapping[Node, str]) -> dict[str, A
 
     for node in postorder(graph.outputs):
         if node.op is p.result or node.op in IDENTITIES:
-            skip = node.params[0] if node.op is p.result else 0
+            skip = node.params.number if node.op is p.result else 0
             numbers[node] = numbers[node.inputs[0]] + skip
         if node in numbers:
             continue
@@ -48,7 +48,7 @@ def encode(graph: Graph, pool: Pool, weights: Mapping[Node, str]) -> dict[str, A
             name = weights.get(node) or pool.add(p.constant.value(node))
             op, attributes = "tensor", dict[str, Any](name=name)
         elif node.op is p.constant:
-            op, attributes = "scalar", {"dtype": node.dtype, "bytes": node.params[1].hex()}
+            op, attributes = "scalar", {"dtype": node.dtype, "bytes": node.params.data.hex()}
         else:
             op, attributes = describe(node)
         head = {"op": op, "inputs": [numbers[x] for x in node.inputs]}

@@ -58,13 +58,13 @@ def _checked(name: str, build: Any, /, *inputs: Node, **attributes: Any) -> Any:
 def describe(node: Node) -> tuple[str, dict[str, Any]]:
     """Return the name and the attributes that a node is stored under."""
     if node.op is p.size:
-        return "size", {"dtype": node.dtype, "value": node.params[1]}
+        return "size", {"dtype": node.dtype, "value": node.params.length}
     if node.op is p.recall:
         return "recall", {}
     if isinstance(node.op, p.Switch):
         return "switch", {"branches": node.params.branches}
     if node.op is p.assemble:
-        _, windows, overwrites = node.params
+        windows, overwrites = node.params.windows, node.params.hidden_by
         if overwrites:
             return "overlay", {"windows": windows[1:]}
         # If every window covers everything, there is one piece, or else an empty axis to join on.

@@ -61,7 +61,7 @@ def _can_be_guarded(graph: Graph) -> bool:
             extents = node.op.loops(node).extents
             is_possible = is_concrete(extents) and math.prod(extents) <= MOST_PRODUCTS
         elif node.op is p.gather:
-            length = node.inputs[0].shape[node.params[0]]
+            length = node.inputs[0].shape[node.params.axis]
             is_possible = isinstance(length, int) and length > 0
         else:
             is_possible = node.op is p.ensure or not p.may_fail(node)

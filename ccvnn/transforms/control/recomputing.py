@@ -23,19 +23,19 @@ class Recomputed(p.Call):
 
     def push_all(self, node: Node, tangents: Maybe) -> Maybe:
         since = next_serial()
-        pushed = Section.over(node.params[0], node.inputs, tangents).push_some(tangents)
+        pushed = Section.over(node.params.body, node.inputs, tangents).push_some(tangents)
         results = iter(self.around([x for x in pushed if x], since))
         return [x and next(results) for x in pushed]
 
     def pull_masked(self, node: Node, cotangents: Masked, needed: Sequence[bool]) -> Masked:
         again = list(map(p.recall, node.inputs))
-        return Section.over(node.params[0], again, needed).pull_masked(cotangents)
+        return Section.over(node.params.body, again, needed).pull_masked(cotangents)
 
     def batch_all(
         self, node: Node, inputs: Sequence[Node], batched: Sequence[bool]
     ) -> Sequence[Node]:
         since = next_serial()
-        return self.around(p.inline_batched(node.params[0], inputs), since)
+        return self.around(p.inline_batched(node.params.body, inputs), since)
 
 
 recomputed = Recomputed("checkpoint")

@@ -44,7 +44,7 @@ def _last_write(node: Node) -> tuple[Node, Undo] | None:
         indices = node.inputs[2]
         log = [p.gather(table, indices, *node.params), indices]
     elif node.op is p.assemble and node.op.updates(node):
-        log = [p.crop(table, window) for window in node.params[1][1:]]
+        log = [p.crop(table, window) for window in node.params.windows[1:]]
     elif node.op is p.result and isinstance(table.op, p.Switch):
         return _through_switch(table, *node.params)
     elif node.op is p.result and isinstance(table.op, p.Loop):

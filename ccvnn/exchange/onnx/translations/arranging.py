@@ -20,12 +20,12 @@ def constant(w: Writer, node: Node) -> Any:
 
 @translates("size")
 def size(w: Writer, node: Node) -> Any:
-    return p.cast(w.stand_in(w("Squeeze", w.length(node.params[1])), (), np.int64), node.dtype)
+    return p.cast(w.stand_in(w("Squeeze", w.length(node.params.length)), (), np.int64), node.dtype)
 
 
 @translates("result")
 def result(w: Writer, node: Node) -> Any:
-    return w.name(node.inputs[0])[node.params[0]]
+    return w.name(node.inputs[0])[node.params.number]
 
 
 @translates("reshape")
@@ -39,7 +39,7 @@ def reshape(w: Writer, node: Node) -> Any:
 
 @translates("transpose")
 def transpose(w: Writer, node: Node) -> Any:
-    return w("Transpose", *node.inputs, perm=node.params[0])
+    return w("Transpose", *node.inputs, perm=node.params.order)
 
 
 @translates("broadcast")
@@ -55,7 +55,7 @@ def positions(w: Writer, span: p.Span) -> Node:
 
 @translates("crop")
 def crop(w: Writer, node: Node) -> Any:
-    (x,), (window,) = node.inputs, node.params
+    (x,), window = node.inputs, node.params.window
     cut = {i: span for i, span in enumerate(window) if span != p.Span(0, 1, x.shape[i])}
     if not cut:
         return x
@@ -71,7 +71,7 @@ def _joining_axis(node: Node) -> int | None:
     """Return the axis along which an assembly merely joins its pieces, if it does."""
     for axis in range(node.ndim):
         joined = p.assemble.concatenate(node.inputs, axis)
-        if joined.params[:2] == node.params[:2]:
+        if (joined.shape, joined.params.windows) == (node.shape, node.params.windows):
             return axis
     return None
 
@@ -80,7 +80,7 @@ def _joining_axis(node: Node) -> int | None:
 def assemble(w: Writer, node: Node) -> Any:
     if (axis := _joining_axis(node)) is not None:
         return w("Concat", *node.inputs, axis=axis)
-    (first, *pieces), (covered, *windows) = node.inputs, node.params[1]
+    (first, *pieces), (covered, *windows) = node.inputs, node.params.windows
     if covered != p.whole(node.shape):
         first, pieces, windows = p.full(node.shape, 0, node), list(node.inputs), [covered, *windows]
     is_filled = first.op is p.broadcast and first.inputs[0].size == 1
@@ -105,7 +105,7 @@ def _with(shape: Sequence[Any], axis: int, length: Any) -> tuple[Any, ...]:
 
 @translates("gather")
 def gather(w: Writer, node: Node) -> Any:
-    (table, indices), (axis,) = node.inputs, node.params
+    (table, indices), axis = node.inputs, node.params.axis
     if math.prod(_with(indices.shape, axis, 1)) == 1:
         return w("Gather", table, p.reshape(indices, [indices.size]), axis=axis)
     table = p.broadcast(table, _with(node.shape, axis, table.shape[axis]))
@@ -115,7 +115,8 @@ def gather(w: Writer, node: Node) -> Any:
 @translates("scatter_add", "scatter_max")
 @widened
 def scatter(w: Writer, node: Node) -> Any:
-    (values, indices), (axis, shape) = node.inputs, node.params
+    values, indices = node.inputs
+    axis, shape = node.params.axis, node.params.shape
     adds = node.op is p.scatter_add
     table = p.full(_with(values.shape, axis, shape[axis]), node.op.empty, node)
     indices, reduction = p.broadcast(indices, values.shape), "add" if adds else "max"
@@ -127,7 +128,7 @@ def scatter(w: Writer, node: Node) -> Any:
 
 @translates("put")
 def put(w: Writer, node: Node) -> Any:
-    (table, values, indices), (axis,) = node.inputs, node.params
+    (table, values, indices), axis = node.inputs, node.params.axis
     if indices.shape[axis] == 1:
         return w("ScatterElements", table, p.broadcast(indices, values.shape), values, axis=axis)
     # ONNX does not say which of two writes to one place wins.

@@ -20,7 +20,7 @@ _REDUCTIONS = {"sum": "ReduceSum", "max": "ReduceMax", "min": "ReduceMin", "prod
 def reduce(w: Writer, node: Node) -> Any:
     if known := windows.pooling(w, node) or windows.depthwise(w, node):
         return known
-    (x,), (axes,) = node.inputs, node.params
+    (x,), axes = node.inputs, node.params.axes
     name = w(_REDUCTIONS[node.op.name], x, axes, keepdims=0)
     if node.op in (p.reduce_max, p.reduce_min) and x.dtype.kind == "f":  # ONNX Runtime skips NaN
         return p.where(p.reduce_max(p.isnan(x), axes), np.nan, w.stand_in(name, *node.spec))
@@ -32,10 +32,12 @@ def _softmax_axis(e: Node, total: Node) -> int | None:
     if e.op is not p.exp or e.inputs[0].op is not p.subtract or total.op is not p.reshape:
         return None
     (summed,), (x, peak) = total.inputs, e.inputs[0].inputs
-    if summed.op is not p.reduce_sum or summed.inputs != (e,) or len(summed.params[0]) != 1:
+    if summed.op is not p.reduce_sum or summed.inputs != (e,) or len(summed.params.axes) != 1:
         return None
-    kept = p.reduce_sum(e, summed.params[0], keepdims=True).shape
-    return summed.params[0][0] if total.shape == peak.shape == kept and x.shape == e.shape else None
+    kept = p.reduce_sum(e, summed.params.axes, keepdims=True).shape
+    return (
+        summed.params.axes[0] if total.shape == peak.shape == kept and x.shape == e.shape else None
+    )
 
 
 @translates("divide")
@@ -50,13 +52,13 @@ def divide(w: Writer, node: Node) -> Any:
 @translates("cumsum")
 @widened
 def cumsum(w: Writer, node: Node) -> Any:
-    return w("CumSum", *node.inputs, np.int64(node.params[0]))
+    return w("CumSum", *node.inputs, np.int64(node.params.axis))
 
 
 @translates(*[op.name for op in p.running.values()])
 def running(w: Writer, node: Node) -> Any:
     """Combine each element with the one before, then with the one two before, and so on."""
-    (x,), (axis,) = node.inputs, node.params
+    (x,), axis = node.inputs, node.params.axis
     n = x.shape[axis]
     if isinstance(n, Dim):
         raise UntranslatableError(f"{node.op.scalar_op}.accumulate along a free axis")
@@ -77,7 +79,8 @@ def contract(w: Writer, node: Node) -> Any:
         return p.full(node.shape, 0, node)
     if convolution := windows.convolution(w, node):
         return convolution
-    (a, b), (left, right, rank) = node.inputs, node.params
+    a, b = node.inputs
+    left, right, rank = node.params.left, node.params.right, node.params.rank
     extents = node.op.loops(node).extents
     batch = [i for i in range(rank) if i in left and i in right]
     rows, columns = (

@@ -27,7 +27,8 @@ def _interleaving(rank: int, first: int, count: int) -> list[int]:
 
 @translates("unfold")
 def gathered_windows(w: Writer, node: Node) -> Any:
-    (x,), (first, slides) = node.inputs, node.params
+    (x,) = node.inputs
+    first, slides = node.params.first, node.params.slides
     for axis, slide in enumerate(slides, first):
         x = p.gather(x, _sources(w, slide, node.shape[axis], axis, x.ndim), axis)
     order = _interleaving(node.ndim, first, len(slides))
@@ -36,7 +37,8 @@ def gathered_windows(w: Writer, node: Node) -> Any:
 
 @translates("fold")
 def scattered_windows(w: Writer, node: Node) -> Any:
-    (windows,), (shape, first, slides) = node.inputs, node.params
+    (windows,) = node.inputs
+    shape, first, slides = node.params.shape, node.params.first, node.params.slides
     lengths = list(shape)
     for axis, slide in enumerate(slides, first):
         lengths[axis] = windows.shape[axis] * slide.size
@@ -52,7 +54,7 @@ def _is_on_images(windows: Node) -> bool:
     """Say whether these are windows on [batch, *space, channels], of a dtype that runtimes take."""
     if windows.op is not unfold or windows.dtype != np.float32:
         return False
-    first, slides = windows.params
+    first, slides = windows.params.first, windows.params.slides
     return first == 1 and len(slides) == windows.inputs[0].ndim - 2 <= 3
 
 
@@ -60,7 +62,7 @@ def _spatial(
     w: Writer, kind: str, windows: Node, filters: int, *more: Node, **options: Any
 ) -> Node:
     """Apply one of ONNX's operators on windows, which has channels first."""
-    (x,), (_, slides) = windows.inputs, windows.params
+    (x,), slides = windows.inputs, windows.params.slides
     sizes, strides, dilations = zip(*slides, strict=True)
     options |= {"dilations": dilations} if max(dilations) > 1 else {}
     images = [p.move_axis(each, each.ndim - 1, 1) for each in (x, *more)]
@@ -79,14 +81,14 @@ def _unshaped(x: Node) -> Node:
 
 def pooling(w: Writer, node: Node) -> Node | None:
     """Translate a maximum or a sum over each window."""
-    (windows,), (axes,) = node.inputs, node.params
+    (windows,), axes = node.inputs, node.params.axes
     if not _is_on_images(windows) or axes != _inside(windows):
         return None
     if node.op is p.reduce_max:
         missing = unfold.node([p.cast(p.isnan(windows.inputs[0]), node.dtype)], *windows.params)
         peak, has_nan = (_spatial(w, "MaxPool", x, node.shape[-1]) for x in (windows, missing))
         return p.where(has_nan > 0, np.nan, peak)  # ONNX Runtime skips NaN
-    if node.op is p.reduce_sum and all(slide.dilation == 1 for slide in windows.params[1]):
+    if node.op is p.reduce_sum and all(slide.dilation == 1 for slide in windows.params.slides):
         taps = math.prod(windows.shape[axis] for axis in axes)
         return _spatial(w, "AveragePool", windows, node.shape[-1]) * taps
     return None
@@ -94,7 +96,7 @@ def pooling(w: Writer, node: Node) -> Node | None:
 
 def depthwise(w: Writer, node: Node) -> Node | None:
     """Translate the sum of products that `ops.conv` makes when each channel is a group."""
-    (products,), (axes,) = node.inputs, node.params
+    (products,), axes = node.inputs, node.params.axes
     if node.op is not p.reduce_sum or products.op is not p.multiply:
         return None
     spread, weight = products.inputs
