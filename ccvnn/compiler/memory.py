@@ -6,13 +6,15 @@ from collections.abc import Iterable
 from ccvnn.compiler.program import (
     ALIGNMENT,
     Array,
+    Branch,
     Buffer,
+    Generated,
     Instruction,
+    Item,
     Program,
     Region,
     Repeat,
     Space,
-    Step,
     arrays_of,
     inner,
     walk,
@@ -29,26 +31,31 @@ def plan_memory(program: Program) -> Program:
     return program
 
 
-def _moments(items: Iterable[Step | Instruction]) -> list[Iterable[Array]]:
+def _moments(items: Iterable[Item]) -> list[Iterable[Array]]:
     """Return the arrays in use at each moment. All of a tiled region's are in use at once."""
     moments: list[Iterable[Array]] = []
 
-    def visit(item: Step | Instruction) -> None:
+    def visit(item: Item, is_generated: bool) -> None:
         if isinstance(item, Region) and item.tile < item.rows:
             moments.append([array for each in walk([item]) for array in arrays_of(each)])
             return
         moments.append(arrays_of(item))
         start = len(moments)
         for each in inner(item):
-            moments.append(each.operands) if isinstance(each, Instruction) else visit(each)
-        if isinstance(item, Repeat):  # what a step finds there, the next must find too
+            if isinstance(each, Instruction):
+                moments.append(each.operands)
+            else:
+                visit(each, is_generated or isinstance(item, Generated))
+        # What a step of a loop finds there, the next must find too. Generated code may put off
+        # its stores until a loop, a branch or the whole routine ends.
+        if isinstance(item, Repeat | Generated) or (is_generated and isinstance(item, Branch)):
             found = {array.buffer for moment in moments[:start] for array in moment}
             moments.append(
                 [x for moment in moments[start - 1 :] for x in moment if x.buffer in found]
             )
 
     for item in items:
-        visit(item)
+        visit(item, is_generated=False)
     return moments
 
 

@@ -3,11 +3,30 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
-from ccvnn.compiler.program import HostCall, Instruction, Program, Step, inner, walk
-from ccvnn.compiler.report import kernel_name, title
+from ccvnn.compiler.program import (
+    Generated,
+    HostCall,
+    Instruction,
+    Item,
+    Program,
+    Step,
+    inner,
+    walk,
+)
+from ccvnn.compiler.report import MACHINE_CODE, kernel_name, title
+from ccvnn.graph import Source
 
 SMALLEST_SHARE = 0.005  # of the time, below which nothing gets a line of its own
+
+
+class Share(NamedTuple):
+    """The time spent in one kernel or routine, and the lines that it computes."""
+
+    name: str
+    seconds: float
+    sources: list[Source | None]
 
 
 @dataclass(frozen=True)
@@ -23,7 +42,8 @@ class Profile:
     kernels, lines : dict of str to float
         The share of each kernel, and of each of the user's lines, in the work of all threads.
         A derivative counts towards the line that it is the derivative of. Kernels that
-        run as one chain are listed together, and their lines share its time evenly.
+        run as one chain are listed together, and their lines share its time evenly, as do the
+        lines of a loop that runs as machine code.
     """
 
     seconds: float
@@ -50,32 +70,52 @@ def _table(heading: str, rows: Iterable[tuple[str, float]]) -> Iterator[str]:
 
 
 def summarize(
-    program: Program, seconds: float, origins: Sequence[Step | Instruction], times: Sequence[float]
+    program: Program, seconds: float, origins: Sequence[Item], times: Sequence[float]
 ) -> Profile:
     """Return the profile, given the time that all threads together spent in each of `origins`."""
     spent: dict[int, float] = defaultdict(float)
-    kernels: dict[str, float] = defaultdict(float)
-    lines: dict[str, float] = defaultdict(float)
     for item, time in zip(origins, times, strict=True):
         spent[id(item)] += time
-        if isinstance(item, Instruction | HostCall):
-            name = title(item) if isinstance(item, HostCall) else kernel_name(item)
-            kernels[name] += time
-            members = item.statements if isinstance(item, Instruction) else [item]
-            for each in members:
-                lines[str(each.source or "moving data between steps")] += time / len(members)
 
-    def described(step: Step) -> tuple[str, float]:
+    def total(item: Item) -> float:
+        return spent[id(item)] or sum(map(total, inner(item)))
+
+    def shares(step: Step) -> Iterator[Share]:
+        for item in walk([step]):
+            if isinstance(item, Generated):
+                own = spent[id(item)] - sum(map(total, item.items))
+                yield Share(MACHINE_CODE, max(0, own), list(_uncalled(item.items, spent)))
+            elif isinstance(item, HostCall):
+                yield Share(title(item), spent[id(item)], [item.source])
+            elif isinstance(item, Instruction):
+                yield Share(kernel_name(item), spent[id(item)], [x.source for x in item.statements])
+
+    steps = []
+    kernels: dict[str, float] = defaultdict(float)
+    lines: dict[str, float] = defaultdict(float)
+    for step in program.steps:
         own: dict[str, float] = defaultdict(float)
-        for each in walk([step]):
-            if isinstance(each, Instruction):
-                own[kernel_name(each)] += spent[id(each)]
-        chief = ", ".join(name for name, _ in _ranked(own)[:3])
-        time = spent.get(id(step)) or sum(spent[id(each)] for each in inner(step))
-        return f"{title(step)}: {chief}" if chief else title(step), time
+        for name, time, sources in shares(step):
+            if time:
+                own[name] += time
+                kernels[name] += time
+                for source in sources:
+                    lines[str(source or "moving data between steps")] += time / len(sources)
+        heading = title(step)
+        if isinstance(step, Generated):
+            heading += f" for a {title(step.items[0])}"
+        chief = ", ".join([name for name, _ in _ranked(own) if name not in heading][:3])
+        steps.append((f"{heading}: {chief}" if chief else heading, total(step)))
+    by_kernel, by_line = (dict(_shares(_ranked(each))) for each in (kernels, lines))
+    return Profile(seconds, _shares(steps), by_kernel, by_line)
 
-    steps = _shares(map(described, program.steps))
-    return Profile(seconds, steps, *[dict(_shares(_ranked(each))) for each in (kernels, lines)])
+
+def _uncalled(items: Iterable[Item], spent: dict[int, float]) -> Iterator[Source | None]:
+    """Yield the line of each statement that machine code does not hand to the interpreter."""
+    for item in items:
+        if not spent[id(item)]:
+            yield from [x.source for x in item.statements] if isinstance(item, Instruction) else ()
+            yield from _uncalled(inner(item), spent)
 
 
 def _shares(rows: Iterable[tuple[str, float]]) -> list[tuple[str, float]]:

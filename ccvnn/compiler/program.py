@@ -166,7 +166,12 @@ class Region:
     rows_in_lanes: bool = False
     cycles: float = 0  # the cost model's estimate
     repeats: bool = False  # whether each tile runs a whole loop
-    instructions: list[Instruction | Repeat] = field(default_factory=list)
+    instructions: list[Instruction | Repeat | Generated] = field(default_factory=list)
+
+    @property
+    def is_untiled(self) -> bool:
+        """Whether its instructions just run once, in order."""
+        return self.tile >= self.rows and not self.repeats
 
 
 class HostCall(NamedTuple):
@@ -206,26 +211,42 @@ class Repeat:
     length: int | None
     reverse: bool
     source: Source | None
-    body: list[Step | Instruction] = field(default_factory=list)
+    body: list[Item] = field(default_factory=list)
     cursors: list[Cursor] = field(default_factory=list)
     swaps: list[tuple[Buffer, Buffer]] = field(default_factory=list)
     test: list[Instruction] = field(default_factory=list)
     flag: Array | None = None
 
 
-Step = Region | HostCall | Branch | Repeat
+@dataclass(slots=True)
+class Generated:
+    """Steps, or a tile's instructions, that the back end turns into one routine of machine code."""
+
+    items: list[Item]
+    style: Any  # the back end's choices for it
 
 
-def inner(item: Step | Instruction) -> Iterable[Step | Instruction]:
-    """Return what stands directly within a step."""
+Step = Region | HostCall | Branch | Repeat | Generated
+Item = Step | Instruction
+
+
+def lists_in(item: Item) -> Sequence[list[Any]]:
+    """Return the lists of what stands directly within a step."""
     if isinstance(item, Region):
-        return item.instructions
+        return [item.instructions]
+    if isinstance(item, Repeat):
+        return [item.test, item.body]
     if isinstance(item, Branch):
-        return [step for body in item.bodies for step in body]
-    return [*item.test, *item.body] if isinstance(item, Repeat) else ()
+        return item.bodies
+    return [item.items] if isinstance(item, Generated) else []
 
 
-def walk(items: Iterable[Step | Instruction]) -> Iterator[Step | Instruction]:
+def inner(item: Item) -> list[Item]:
+    """Return what stands directly within a step."""
+    return [each for items in lists_in(item) for each in items]
+
+
+def walk(items: Iterable[Item]) -> Iterator[Item]:
     """Yield steps and everything within them."""
     for item in items:
         yield item
@@ -233,7 +254,7 @@ def walk(items: Iterable[Step | Instruction]) -> Iterator[Step | Instruction]:
             yield from walk(inner(item))
 
 
-def arrays_of(item: Step | Instruction) -> Iterable[Array]:
+def arrays_of(item: Item) -> Iterable[Array]:
     """Return the arrays that a step names itself, leaving out those of what is within it."""
     if isinstance(item, Instruction):
         return item.operands
@@ -244,12 +265,12 @@ def arrays_of(item: Step | Instruction) -> Iterable[Array]:
     return [item.chosen] if isinstance(item, Branch) else ()
 
 
-def count_uses(items: Iterable[Step | Instruction]) -> Counter[Buffer]:
+def count_uses(items: Iterable[Item]) -> Counter[Buffer]:
     """Return how often some steps name each buffer, at any depth."""
     return Counter([array.buffer for item in walk(items) for array in arrays_of(item)])
 
 
-def cycles_of(steps: Iterable[Step | Instruction]) -> float:
+def cycles_of(steps: Iterable[Item]) -> float:
     """Return the cost model's estimate, which is infinite if a loop's length is not known."""
     total = 0.0
     for step in steps:
@@ -282,6 +303,6 @@ class Program:
         return list(_regions(self.steps))
 
 
-def _regions(steps: Iterable[Step | Instruction]) -> Iterator[Region]:
+def _regions(steps: Iterable[Item]) -> Iterator[Region]:
     for step in steps:
         yield from [step] if isinstance(step, Region) else _regions(inner(step))

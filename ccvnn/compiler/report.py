@@ -8,13 +8,16 @@ from ccvnn import primitives as p
 from ccvnn.compiler.program import (
     Branch,
     Form,
+    Generated,
     HostCall,
     Instruction,
+    Item,
     Program,
     Repeat,
-    Step,
     inner,
 )
+
+MACHINE_CODE = "machine code"
 
 
 def describe(program: Program) -> str:
@@ -28,10 +31,14 @@ def describe(program: Program) -> str:
     return "\n".join([*_lines(program.steps), memory])
 
 
-def title(step: Step) -> str:
+def title(step: Item) -> str:
     """Return a step in a few words."""
+    if isinstance(step, Instruction):
+        return kernel_name(step)
     if isinstance(step, HostCall):
         return f"call to NumPy: {step.name}"
+    if isinstance(step, Generated):
+        return MACHINE_CODE
     if isinstance(step, Branch):
         return f"one of {len(step.bodies)} branches"
     if isinstance(step, Repeat):
@@ -57,7 +64,7 @@ def _counted(names: Iterable[str]) -> str:
     return ", ".join(f"{name} x{n}" if n > 1 else name for name, n in Counter(names).items())
 
 
-def _lines(items: Iterable[Step | Instruction]) -> Iterator[str]:
+def _lines(items: Iterable[Item]) -> Iterator[str]:
     for kind, group in itertools.groupby(items, type):
         if kind is Instruction:
             yield _counted(kernel_name(x) for x in group if isinstance(x, Instruction))

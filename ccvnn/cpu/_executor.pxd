@@ -9,7 +9,7 @@ from ccvnn.cpu._routines cimport Linker
 cdef class Executable:
     cdef readonly object program
     cdef Linker linked
-    cdef list allocations, small_calls
+    cdef list allocations
     cdef object constants
     cdef char* constants_start
     cdef Py_ssize_t arena_bytes, spacing, stacks

@@ -15,7 +15,6 @@ from libc.string cimport memcpy, memset
 from ccvnn.cpu._allocator cimport Layout
 from ccvnn.cpu._interpreter cimport FAULTED, MISMATCHED, RUNNING, Stack, interpret
 from ccvnn.cpu._link cimport ARENA, CONSTANTS, FIRST_ARGUMENT, Address, locate
-from ccvnn.cpu._matrices cimport SmallCall, small_call
 from ccvnn.cpu._pacing cimport count_call, is_on_trial
 from ccvnn.cpu._pool cimport now, start_workers
 
@@ -59,7 +58,6 @@ cdef class Executable:
             memcpy(self.constants_start + <Py_ssize_t>buffer.place, <char*>data, len(data))
         self.linked = Linker(program)
         self.uses_blas = self.linked.uses_blas
-        self.small_calls = [small_call(step, program) for step in self.linked.origins]
 
     cpdef list run(self, list inputs, list outputs=None):
         """Fill and return the outputs, which are new unless they are given.
@@ -143,9 +141,6 @@ cdef class Executable:
 cdef int call_host(Job* job, int number) except -1:
     cdef Executable self = <Executable>job.owner
     cdef Address address
-    cdef SmallCall small = self.small_calls[number]
-    if small is not None and small.run(job.bases):
-        return 0
     call, arrays = self.linked.origins[number], []
     for array in call.results + call.arguments:
         locate(&address, array, self.program)

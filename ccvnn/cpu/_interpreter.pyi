@@ -1,1 +1,3 @@
-# Only other Cython modules use this one.
+STOPPED: int
+callbacks: dict[str, int]
+work_between_clocks: int

@@ -11,8 +11,9 @@ from libc.string cimport memcpy
 
 from ccvnn.cpu._abi cimport MAX_OPERANDS
 from ccvnn.cpu._link cimport BY_PART, BY_ROW, BY_THREAD, Address, Code, Loop
+from ccvnn.cpu._matrices cimport run_small
 from ccvnn.cpu._pool cimport WAITING, now, run_parts
-from ccvnn.cpu._routines cimport BRANCH, REPEAT, TILES, Control, Cursor
+from ccvnn.cpu._routines cimport BRANCH, GENERATED, REPEAT, TILES, Control, Cursor
 
 from ccvnn.cpu import resources
 
@@ -27,6 +28,7 @@ cdef double MEMORY_BYTES = resources.memory_bytes()
 
 cdef enum:
     WORK_BETWEEN_CLOCKS = 250_000
+    HAS_STOPPED = -2  # in place of a count
 
 # Where one thread has got to.
 cdef struct Place:
@@ -127,6 +129,9 @@ cdef bint run_control(Place* place, const Code* code) noexcept nogil:
     cdef int64_t chosen
     if control.kind == REPEAT:
         return repeat(place, code, control)
+    if control.kind == GENERATED:
+        return control.entry(place, control.routines[0].codes, place.bases, place.position,
+                             control.rows)
     if control.kind == BRANCH:
         index = resolve(place, &control.flag)
         chosen = index[0] != 0 if control.flag_bytes == 1 else (<int64_t*>index)[0]
@@ -135,7 +140,7 @@ cdef bint run_control(Place* place, const Code* code) noexcept nogil:
         job.work = place.work
         run_parts(run_part, &fork, control.parts, job.threads)
         place.work = job.work
-    else:
+    elif not (control.small and run_small(control.small, job.bases)):
         with gil:
             call_python(job, code)
     return job.state != RUNNING
@@ -165,25 +170,12 @@ cdef void run_part(void* opaque, int part, int thread) noexcept nogil:
 
 
 cdef bint repeat(Place* place, const Code* code, const Control* loop) noexcept nogil:
-    cdef Stack* stacks = place.job.stacks
     cdef char** bases = place.bases
-    cdef const Cursor* cursor
-    cdef Py_ssize_t step = 0, count = loop.count, room, sign = -1 if loop.reverse else 1
+    cdef Py_ssize_t step = 0, room = 1, sign = -1 if loop.reverse else 1
+    cdef Py_ssize_t count = open_loop(place, code, 0)
     cdef int i
-    for i in range(loop.cursor_count):
-        cursor = &loop.cursors[i]
-        if cursor.stack < 0:
-            bases[cursor.base] = resolve(place, &cursor.start)
-        elif not cursor.is_written:
-            if count >= 0 and count != stacks[cursor.stack].length:
-                return stop(place.job, MISMATCHED, code, 0)
-            bases[cursor.base], count = stacks[cursor.stack].data, stacks[cursor.stack].length
-    room = max(count, 1)
-    if loop.count < 0 and make_room(place, code, 0, room):
+    if count == HAS_STOPPED:
         return True
-    for i in range(loop.moving if loop.reverse and count > 0 else 0):
-        bases[loop.cursors[i].base] += (count - 1) * loop.cursors[i].stride
-
     while step != count:
         if loop.has_flag:
             if run(place, &loop.routines[1]):
@@ -191,8 +183,8 @@ cdef bint repeat(Place* place, const Code* code, const Control* loop) noexcept n
             if not resolve(place, &loop.flag)[0]:
                 break
             if step == room:
-                room = 2 * room + 30
-                if make_room(place, code, step, room):
+                room = grow_stacks(place, code, 0, step)
+                if room == HAS_STOPPED:
                     return True
         if run(place, &loop.routines[0]) or has_worked(place, code.work):
             return True
@@ -202,10 +194,77 @@ cdef bint repeat(Place* place, const Code* code, const Control* loop) noexcept n
         for i in range(0, 2 * loop.swap_count, 2):
             bases[loop.swaps[i]], bases[loop.swaps[i + 1]] = (
                 bases[loop.swaps[i + 1]], bases[loop.swaps[i]])
+    close_stacks(place, code, 0, step)
+    return False
+
+
+# Generated code calls the next six functions too. All but one are given a code by its number.
+
+cdef Py_ssize_t open_loop(Place* place, const Code* codes, Py_ssize_t number) noexcept nogil:
+    """Put a loop's cursors at its first step, and return its length, or -1 if that is not known."""
+    cdef const Code* code = codes + number
+    cdef const Control* loop = <const Control*>code.control
+    cdef Stack* stacks = place.job.stacks
+    cdef char** bases = place.bases
+    cdef const Cursor* cursor
+    cdef Py_ssize_t count = loop.count
+    cdef int i
+    for i in range(loop.cursor_count):
+        cursor = &loop.cursors[i]
+        if cursor.stack < 0:
+            bases[cursor.base] = resolve(place, &cursor.start)
+        elif not cursor.is_written:
+            if count >= 0 and count != stacks[cursor.stack].length:
+                stop(place.job, MISMATCHED, code, 0)
+                return HAS_STOPPED
+            bases[cursor.base], count = stacks[cursor.stack].data, stacks[cursor.stack].length
+    if loop.count < 0 and make_room(place, code, 0, max(count, 1)):
+        return HAS_STOPPED
+    for i in range(loop.moving if loop.reverse and count > 0 else 0):
+        bases[loop.cursors[i].base] += (count - 1) * loop.cursors[i].stride
+    return count
+
+
+cdef Py_ssize_t grow_stacks(Place* place, const Code* codes, Py_ssize_t number,
+                            Py_ssize_t step) noexcept nogil:
+    """Return the steps that a loop has room for, now that it has filled its stacks."""
+    cdef Py_ssize_t room = 2 * step + 30
+    return HAS_STOPPED if make_room(place, codes + number, step, room) else room
+
+
+cdef Py_ssize_t close_stacks(Place* place, const Code* codes, Py_ssize_t number,
+                             Py_ssize_t steps) noexcept nogil:
+    cdef const Control* loop = <const Control*>codes[number].control
+    cdef int i
     for i in range(loop.cursor_count if loop.count < 0 else 0):
         if loop.cursors[i].is_written:
-            stacks[loop.cursors[i].stack].length = step
-    return False
+            place.job.stacks[loop.cursors[i].stack].length = steps
+    return 0
+
+
+cdef Py_ssize_t run_one(Place* place, Code* codes, Py_ssize_t number) noexcept nogil:
+    cdef Routine one = Routine(codes + number, 1)
+    return HAS_STOPPED if run(place, &one) else 0
+
+
+cdef Py_ssize_t fail(Place* place, const Code* codes, Py_ssize_t number,
+                     Py_ssize_t fault) noexcept nogil:
+    return stop(place.job, FAULTED, codes + number, fault)
+
+
+cdef Py_ssize_t poll(Place* place) noexcept nogil:
+    return HAS_STOPPED if has_worked(place, WORK_BETWEEN_CLOCKS + 1) else 0
+
+
+STOPPED, work_between_clocks = HAS_STOPPED, WORK_BETWEEN_CLOCKS
+callbacks = {
+    "open": <size_t>open_loop,
+    "grow": <size_t>grow_stacks,
+    "close": <size_t>close_stacks,
+    "run": <size_t>run_one,
+    "fail": <size_t>fail,
+    "poll": <size_t>poll,
+}
 
 
 cdef bint make_room(Place* place, const Code* code, Py_ssize_t step,

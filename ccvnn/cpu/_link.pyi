@@ -1,1 +1,5 @@
-# Only other Cython modules use this one.
+from typing import Any
+
+from ccvnn.compiler.program import Program
+
+def address_of(array: Any, program: Program) -> dict[str, int]: ...

@@ -44,6 +44,13 @@ cdef int locate(Address* address, array, program) except -1:
     return 0
 
 
+def address_of(array, program):
+    """Return what `locate` finds, as a dict."""
+    cdef Address address
+    locate(&address, array, program)
+    return address
+
+
 cdef int link(Code* code, instruction, program, Py_ssize_t rows, Py_ssize_t tile,
               list owner) except -1:
     """Fill in zeroed `code` for a tile of `rows` rows, where a full one has `tile`."""

@@ -1,1 +1,2 @@
-class SmallCall: ...
+largest_size: float
+smallest_pivot: float

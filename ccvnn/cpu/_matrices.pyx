@@ -6,12 +6,9 @@ or not finite, and leaves the answer or the error to NumPy.
 
 import math
 
-cimport cython
 from libc.math cimport fabs, isfinite, isnormal, log, sqrt
 
 from ccvnn.cpu._link cimport locate
-
-from ccvnn.compiler.program import HostCall
 
 cdef enum:
     LARGEST = 8
@@ -22,27 +19,26 @@ cdef enum:
 cdef dict TASKS = {"cholesky": CHOLESKY, "cofactors": COFACTORS, "det": DET, "inv": INV,
                    "slogdet": SLOGDET, "solve": SOLVE}
 cdef double SMALLEST_PIVOT = 1e-10  # as a share of the matrix's size
+cdef double LARGEST_SIZE = 1e30  # so that no product of pivots overflows
+smallest_pivot, largest_size = SMALLEST_PIVOT, LARGEST_SIZE
 
 ctypedef double[LARGEST] Row
 
 
-cdef SmallCall small_call(step, program):
-    """Return what can stand in for a step's call to NumPy, or None."""
-    if type(step) is not HostCall or step.name not in TASKS:
-        return None
+cdef bint describe_call(SmallCall* call, step, program) except -1:
+    """Fill in `call`, and say whether it can stand in for a step's call to NumPy."""
+    if step.name not in TASKS:
+        return False
     a, b = step.arguments[0], step.arguments[len(step.arguments) - 1]
     *stack, n, columns = b.shape
     if not 0 < n <= LARGEST or columns > 4 * LARGEST:
-        return None
-    cdef SmallCall call = SmallCall()
+        return False
     call.task, call.n, call.columns = TASKS[step.name], n, columns
     call.itemsize, call.count = a.dtype.itemsize, math.prod(stack)
     sign, out = step.results[0], step.results[len(step.results) - 1]
-    if (describe(&call.a, a, stack, program) and describe(&call.b, b, stack, program)
+    return (describe(&call.a, a, stack, program) and describe(&call.b, b, stack, program)
             and describe(&call.out, out, stack, program)
-            and describe(&call.sign, sign, stack, program)):
-        return call
-    return None
+            and describe(&call.sign, sign, stack, program))
 
 
 cdef bint describe(Matrices* x, array, list stack, program) except -1:
@@ -59,81 +55,82 @@ cdef bint describe(Matrices* x, array, list stack, program) except -1:
     return True
 
 
-@cython.final
-cdef class SmallCall:
-    """One of NumPy's solvers or factorisations, on a stack of small matrices."""
+cdef bint run_small(const SmallCall* call, char** bases) noexcept nogil:
+    """Fill the results, or return False."""
+    cdef Py_ssize_t i
+    for i in range(call.count):
+        if not run_one(call, bases, i, call.n):
+            return False
+    return True
 
-    cdef bint run(self, char** bases) noexcept:
-        """Fill the results, or return False."""
-        cdef Py_ssize_t i
-        for i in range(self.count):
-            if not self.run_one(bases, i, self.n):
-                return False
-        return True
 
-    cdef bint run_one(self, char** bases, Py_ssize_t i, int n) noexcept:
-        cdef Row[LARGEST] a
-        cdef Row x
-        cdef int[LARGEST] order
-        cdef int row, column
-        cdef double size = 0, determinant
-        cdef bint ok = True
-        for row in range(n):
+cdef bint run_one(const SmallCall* call, char** bases, Py_ssize_t i, int n) noexcept nogil:
+    cdef Row[LARGEST] a
+    cdef Row x
+    cdef int[LARGEST] order
+    cdef int row, column
+    cdef double size = 0, determinant
+    cdef bint ok = True
+    for row in range(n):
+        for column in range(n):
+            a[row][column] = read(call, bases, &call.a, i, row, column)
+            size += fabs(a[row][column])
+    if not 1 / LARGEST_SIZE < size < LARGEST_SIZE:
+        return False
+    if call.task == CHOLESKY:
+        ok = take_root(a, n, size * SMALLEST_PIVOT)
+        for row in range(n if ok else 0):
             for column in range(n):
-                a[row][column] = self.read(bases, &self.a, i, row, column)
-                size += fabs(a[row][column])
-        if not 1e-30 < size < 1e30:  # so that no product of pivots overflows
-            return False
-        if self.task == CHOLESKY:
-            ok = take_root(a, n, size * SMALLEST_PIVOT)
-            for row in range(n if ok else 0):
-                for column in range(n):
-                    self.write(bases, &self.out, i, row, column, a[row][column])
-            return ok
-
-        determinant = factorise(a, order, n, size * SMALLEST_PIVOT)
-        if not isnormal(determinant):
-            return False
-        if self.task == SLOGDET:
-            self.write(bases, &self.sign, i, 0, 0, 1 if determinant > 0 else -1)
-            return self.write(bases, &self.out, i, 0, 0, log(fabs(determinant)))
-        if self.task == DET:
-            return self.write(bases, &self.out, i, 0, 0, determinant)
-        for column in range(self.columns):
-            for row in range(n):
-                if self.task == SOLVE:
-                    x[row] = self.read(bases, &self.b, i, order[row], column)
-                else:
-                    x[row] = order[row] == column
-            substitute(a, x, n)
-            for row in range(n):
-                if self.task == COFACTORS:
-                    ok &= self.write(bases, &self.out, i, column, row, x[row] * determinant)
-                else:
-                    ok &= self.write(bases, &self.out, i, row, column, x[row])
+                write(call, bases, &call.out, i, row, column, a[row][column])
         return ok
 
-    cdef double read(self, char** bases, Matrices* x, Py_ssize_t i, int row, int column) noexcept:
-        cdef char* place = element(bases, x, i, row, column)
-        return (<double*>place)[0] if self.itemsize == 8 else (<float*>place)[0]
+    determinant = factorise(a, order, n, size * SMALLEST_PIVOT)
+    if not isnormal(determinant):
+        return False
+    if call.task == SLOGDET:
+        write(call, bases, &call.sign, i, 0, 0, 1 if determinant > 0 else -1)
+        return write(call, bases, &call.out, i, 0, 0, log(fabs(determinant)))
+    if call.task == DET:
+        return write(call, bases, &call.out, i, 0, 0, determinant)
+    for column in range(call.columns):
+        for row in range(n):
+            if call.task == SOLVE:
+                x[row] = read(call, bases, &call.b, i, order[row], column)
+            else:
+                x[row] = order[row] == column
+        substitute(a, x, n)
+        for row in range(n):
+            if call.task == COFACTORS:
+                ok &= write(call, bases, &call.out, i, column, row, x[row] * determinant)
+            else:
+                ok &= write(call, bases, &call.out, i, row, column, x[row])
+    return ok
 
-    cdef bint write(self, char** bases, Matrices* x, Py_ssize_t i, int row, int column,
-                    double value) noexcept:
-        """Store a value, and say whether it is finite."""
-        cdef char* place = element(bases, x, i, row, column)
-        if self.itemsize == 8:
-            (<double*>place)[0] = value
-        else:
-            (<float*>place)[0] = <float>value
-        return isfinite(value)
+
+cdef double read(const SmallCall* call, char** bases, const Matrices* x, Py_ssize_t i, int row,
+                 int column) noexcept nogil:
+    cdef char* place = element(bases, x, i, row, column)
+    return (<double*>place)[0] if call.itemsize == 8 else (<float*>place)[0]
 
 
-cdef inline char* element(char** bases, Matrices* x, Py_ssize_t i, int row, int column) noexcept:
+cdef bint write(const SmallCall* call, char** bases, const Matrices* x, Py_ssize_t i, int row,
+                int column, double value) noexcept nogil:
+    """Store a value, and say whether it is finite."""
+    cdef char* place = element(bases, x, i, row, column)
+    if call.itemsize == 8:
+        (<double*>place)[0] = value
+    else:
+        (<float*>place)[0] = <float>value
+    return isfinite(value)
+
+
+cdef inline char* element(char** bases, const Matrices* x, Py_ssize_t i, int row,
+                          int column) noexcept nogil:
     cdef char* matrix = bases[x.address.base] + x.address.offset + i * x.spacing
     return matrix + row * x.row + column * x.column
 
 
-cdef double factorise(Row* a, int* order, int n, double least) noexcept:
+cdef double factorise(Row* a, int* order, int n, double least) noexcept nogil:
     """Leave the LU factors of the rows in `order`. Return the determinant, or 0 on giving up."""
     cdef double determinant = 1
     cdef int i, j, k, pivot
@@ -158,7 +155,7 @@ cdef double factorise(Row* a, int* order, int n, double least) noexcept:
     return determinant
 
 
-cdef void substitute(Row* factors, double* x, int n) noexcept:
+cdef void substitute(Row* factors, double* x, int n) noexcept nogil:
     cdef int i, j
     for i in range(n):
         for j in range(i):
@@ -169,7 +166,7 @@ cdef void substitute(Row* factors, double* x, int n) noexcept:
         x[i] /= factors[i][i]
 
 
-cdef bint take_root(Row* a, int n, double least) noexcept:
+cdef bint take_root(Row* a, int n, double least) noexcept nogil:
     """Leave the Cholesky factor of the lower triangle, or return False."""
     cdef int i, j, k
     for j in range(n):

@@ -1,8 +1,13 @@
 """Turn a program's steps into a tree of routines, which are arrays of codes."""
 
 from ccvnn.cpu._link cimport FIRST_ARGUMENT, link, locate, zeroed
+from ccvnn.cpu._matrices cimport describe_call
 
-from ccvnn.compiler.program import Branch, Form, Instruction, Region, Repeat, Space
+from ccvnn.compiler.program import (
+    Branch, Form, Generated, Instruction, Region, Repeat, Space, count_uses,
+)
+from ccvnn.cpu.native import engine
+from ccvnn.cpu.native.writer import Writer
 
 cdef Py_ssize_t CONTROL_WORK = 100
 
@@ -12,10 +17,16 @@ cdef class Linker:
 
     def __init__(self, program):
         cdef Py_ssize_t i, first = len(spliced(program.steps[:program.commit]))
-        self.program, self.memory, self.origins = program, [], []
+        self.program, self.memory, self.origins, self.generated = program, [], [], []
         self.link_all(&self.main, program.steps, 1, 1)
         for i in range(first, self.main.count):
             never_interrupt(&self.main.codes[i])
+        if self.generated:
+            compiled = engine.Compiled([function for _, function in self.generated])
+            self.memory.append(compiled)
+            for (control, _), address in zip(self.generated, compiled.addresses):
+                (<Control*><size_t>control).entry = <MachineCode><size_t>address
+            self.generated = self.uses = None
 
     cdef int link_all(self, Routine* routine, list items, Py_ssize_t rows,
                       Py_ssize_t tile) except -1:
@@ -59,9 +70,22 @@ cdef class Linker:
             control.flag_bytes = step.chosen.dtype.itemsize
             for i in range(count):
                 self.link_all(&control.routines[i], step.bodies[i], rows, tile)
+        elif type(step) is Generated:
+            self.link_generated(code, step, rows, tile)
         else:
             control.kind = HOST
+            control.small = <SmallCall*>zeroed(self.memory, 1, sizeof(SmallCall))
+            if not describe_call(control.small, step, self.program):
+                control.small = NULL
         return 0
+
+    cdef int link_generated(self, Code* code, step, Py_ssize_t rows, Py_ssize_t tile) except -1:
+        cdef Control* control = <Control*>code.control
+        self.uses = self.uses or count_uses(self.program.steps)
+        written = Writer(step, self.program, self.uses, rows, tile)
+        control.kind, control.rows, code.work = GENERATED, rows, min(written.work, 10**9)
+        self.generated.append((<size_t>control, written.function))
+        return self.link_all(&control.routines[0], written.calls, rows, tile)
 
     cdef int link_loop(self, Control* control, loop) except -1:
         cdef Cursor* linked
@@ -93,7 +117,7 @@ cdef list spliced(list items):
     """Put the instructions of each region of one tile in its place."""
     cdef list result = []
     for item in items:
-        if type(item) is Region and item.tile >= item.rows and not item.repeats:
+        if type(item) is Region and item.is_untiled:
             result += item.instructions
         else:
             result.append(item)

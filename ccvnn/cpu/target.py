@@ -1,13 +1,26 @@
 """The CPU, as the compiler sees it."""
 
+from collections import Counter
 from collections.abc import Collection
 from typing import NamedTuple
 
-from ccvnn.compiler.fusion import fuse
-from ccvnn.compiler.program import Array, Program, Region, Repeat, count_uses, walk
+from ccvnn.compiler.fusion import Fusing, fuse
+from ccvnn.compiler.program import (
+    Array,
+    Buffer,
+    Generated,
+    Instruction,
+    Item,
+    Program,
+    Region,
+    count_uses,
+    lists_in,
+)
 from ccvnn.compiler.regions import Group
 from ccvnn.cpu import library, tiling
 from ccvnn.cpu.machine import Machine
+from ccvnn.cpu.native import choosing
+from ccvnn.cpu.native.writer import is_inline
 from ccvnn.cpu.tiled_sequences import lay_out_sequences
 from ccvnn.graph import Node
 from ccvnn.primitives import Primitive
@@ -40,10 +53,21 @@ class Cpu(NamedTuple):
 
     def specialize(self, program: Program) -> Program:
         lay_out_sequences(program)
+        choosing.choose(program.steps, self.machine.vector_bytes)
         uses = count_uses(program.steps)
-        for item in list(walk(program.steps)):
-            if isinstance(item, Region) and len(item.instructions) > 1:
-                item.instructions = fuse(item.instructions, library.CHAINS, uses)
-            elif isinstance(item, Repeat):
-                item.body = fuse(item.body, library.CHAINS, uses)
+        for step in program.steps:
+            _fuse_within(step, [library.CHAINS], uses)
         return program
+
+
+def _fuse_within(item: Item, fusings: list[Fusing], uses: Counter[Buffer]) -> None:
+    if isinstance(item, Generated):
+        fusings = choosing.fusings(item.style)
+    elif not is_inline(item):
+        fusings = [library.CHAINS]
+    for items in lists_in(item):
+        for fusing in fusings if len(items) > 1 else ():
+            items[:] = fuse(items, fusing, uses)
+        for each in items:
+            if not isinstance(each, Instruction):
+                _fuse_within(each, fusings, uses)

@@ -14,6 +14,7 @@ from ccvnn.compiler.regions import Group
 from ccvnn.compiler.tasks import Task, nbytes
 from ccvnn.cpu import library
 from ccvnn.cpu.machine import Machine
+from ccvnn.cpu.native.choosing import tile_in_registers
 from ccvnn.graph import Node
 
 NARROWEST_TILE = 256  # bytes, along an array's innermost axis
@@ -46,6 +47,9 @@ def plan_region(
     cycles = sum(task.cycles for task in tasks) + sum(map(nbytes, crossing)) / STREAMED_BYTES
     cycles *= max(1, steps)
     lanes = machine.vector_bytes // max(task.node.dtype.itemsize for task in tasks)
+    if steps and (size := tile_in_registers(tasks, rows, lanes, cycles)):
+        parts = _parts(cycles, rows / size, fixed_bytes, total_bytes)
+        return Region(rows, size, min(parts, -(-rows // size)), True, cycles, repeats=True)
     in_lanes = (
         rows >= lanes
         and row_bytes * lanes <= 2 * machine.l1_bytes

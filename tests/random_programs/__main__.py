@@ -2,14 +2,19 @@
 
 import argparse
 import collections
+import contextlib
 import sys
 import time
 
+from tests.back_ends import generating, interpreting
 from tests.random_programs import check, random_program
+
+BACK_ENDS = {"chosen": contextlib.nullcontext, "generated": generating, "interpreted": interpreting}
 
 parser = argparse.ArgumentParser(prog="python -m tests.random_programs", description=__doc__)
 parser.add_argument("first", type=int, help="the first seed")
 parser.add_argument("count", type=int, nargs="?", help="if left out, print the first program")
+parser.add_argument("--loops", choices=BACK_ENDS, default="chosen", help="how loops are to run")
 options = parser.parse_args()
 if options.count is None:
     print(random_program(options.first).script())
@@ -18,7 +23,8 @@ if options.count is None:
 counts = collections.Counter(failed=0)
 for seed in range(options.first, options.first + options.count):
     try:
-        counts[check(random_program(seed)).value] += 1
+        with BACK_ENDS[options.loops]():
+            counts[check(random_program(seed)).value] += 1
     except Exception as error:
         counts["failed"] += 1
         print(f"{seed}: {type(error).__name__}: {error}".splitlines()[0], flush=True)
