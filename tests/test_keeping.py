@@ -4,11 +4,11 @@ from functools import partial
 
 import numpy as np
 import pytest
-from ccvnn.compiler.updates import favour_updates
 
 import ccvnn
 from ccvnn import primitives as p
 from ccvnn.compiler.control import finalize
+from ccvnn.compiler.in_place.updates import favour_updates
 from ccvnn.exchange.tracing import every_node
 from ccvnn.graph import postorder
 from ccvnn.graph.cuts import minimum_cut
