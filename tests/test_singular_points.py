@@ -191,6 +191,15 @@ def test_an_infinity_never_gives_a_false_zero(f, x, slope):
         assert derivative(x) == slope or np.isnan(derivative(x))
 
 
+@pytest.mark.parametrize("dtype", [np.float16, np.float32])
+def test_overflow_in_a_narrower_dtype(dtype):
+    def f(x):
+        return 1 / (np.float64(1) + np.exp(x))
+
+    for slope in (grad(f), forward(f)):
+        assert vmap(slope)(np.array([0, 20, 100], dtype)) == pytest.approx([-0.25, 0, 0], abs=1e-8)
+
+
 def test_small_slopes_keep_their_digits():
     assert_derivative(lambda x: np.log(1 / (1 + np.exp(x))), 600.0, 1, -1)
     assert_derivative(lambda k: 1 / (1 + k * np.exp(k + 1)), 0.0, 1, -math.e)

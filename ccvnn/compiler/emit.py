@@ -74,7 +74,7 @@ class Emitter:
 
     def _place_of_main_piece(self, task: Task) -> Array:
         assert task.row is not None
-        window = task.node.params[1][pieces.main_piece(task.node)]
+        window = task.node.params.windows[pieces.main_piece(task.node)]
         if task.row in task.shifted:
             return self.cut(pieces.within(self._storage.whole(task.node), window), task.row)
         return pieces.within(self._result(task), window, task.row)

@@ -99,9 +99,7 @@ class Section:
             if node.op is p.result:
                 tangent = known[node.inputs[0]][node.params.number]
             elif terms := terms_of(node, self._depends):
-                parts = [
-                    inner.push(outer.push(t)) for x, outer, inner in terms if (t := known.get(x))
-                ]
+                parts = [term.push(t, node) for term in terms if (t := known.get(term.source))]
                 tangent = sum(parts[1:], parts[0])
             else:
                 tangent = node.op.push(node, incoming)
@@ -139,8 +137,8 @@ class Section:
                 slots[node.params.number] = known.pop(node)
             elif node in known and (terms := terms_of(node, self._depends)):
                 cotangent = known.pop(node)
-                for x, outer, inner in terms:
-                    receive(x, inner.pull(outer.pull(cotangent)))
+                for term in terms:
+                    receive(term.source, term.pull(cotangent))
             elif node in known:
                 cotangent = known.pop(node)
                 for i, x in enumerate(node.inputs):

@@ -18,7 +18,7 @@ REACH = 6  # how many ops may lie between the function and the exponential
 
 _GROWING = {p.exp, u.exp2, p.expm1, u.sinh, u.cosh, special.gamma}
 _PASSING = {p.add, p.subtract, p.plus, p.minus, p.negative, p.multiply, p.divide}
-_PASSING |= {p.square, p.sqrt, p.power}
+_PASSING |= {p.square, p.sqrt, p.power, p.cast}
 _LEVELLING = {p.exp, u.exp2, p.expm1, p.power, p.tanh, u.arctan, p.sigmoid, p.erf, p.erfc, p.ndtr}
 
 
@@ -28,6 +28,15 @@ class Term(NamedTuple):
     source: Node
     outer: Slope
     inner: Slope = Slope()
+
+    def push(self, tangent: Node, like: Node) -> Node:
+        """Return this part of the tangent of the node, given the source's."""
+        return self.inner.push(self.outer.push(p.cast(tangent, like.dtype)))
+
+    def pull(self, cotangent: Cotangent) -> Cotangent:
+        """Return the source's cotangent, given the node's."""
+        pulled = self.inner.pull(self.outer.pull(cotangent))
+        return pulled._replace(value=p.cast(pulled.value, self.source.dtype))
 
 
 def terms_of(node: Node, varying: Container[Node]) -> list[Term] | None:
@@ -71,8 +80,9 @@ def _is_infinite(x: Node) -> Node:
 
 def _product(like: Node, slopes: list[Slope]) -> tuple[Node, Node | None]:
     product = Cotangent(p.constant(1, like.dtype))
-    for slope in slopes:
-        product = slope.pull(product)
+    for times, over, only in slopes:
+        times = p.cast(times, like.dtype) if isinstance(times, Node) else times
+        product = Slope(times, over and p.cast(over, like.dtype), only).pull(product)
     return product.value, product.mask
 
 
@@ -101,7 +111,7 @@ def _is_exponential(x: Node) -> bool:
 
 def _grows(x: Node, reach: int, shape: Shape | None = None) -> bool:
     """Say whether an exponential nearby, of this shape if one is given, can make `x` overflow."""
-    if shape is not None and x.shape != shape:
+    if x.dtype.kind != "f" or (shape is not None and x.shape != shape):
         return False
     if _is_exponential(x):
         return True

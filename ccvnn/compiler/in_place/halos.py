@@ -40,7 +40,7 @@ def _rebuilt(graph: Graph, rule: Callable[[Node, tuple[Node, ...]], Node]) -> Gr
 def _window(node: Node) -> Window | None:
     """Return the window that a node writes in a table, if it is just one."""
     is_update = node.op is p.assemble and len(node.inputs) == 2 and node.op.updates(node)
-    return node.params[1][1] if is_update else None
+    return node.params.windows[1] if is_update else None
 
 
 def _is_zero(node: Node) -> bool:
@@ -52,7 +52,7 @@ def _is_pad(node: Node) -> bool:
 
 
 def _is_large_pad(node: Node) -> bool:
-    return _is_pad(node) and is_most(node.params[1][1], node)
+    return _is_pad(node) and is_most(node.params.windows[1], node)
 
 
 def _pad(x: Node, window: Window, like: Node) -> Node:
@@ -156,7 +156,7 @@ class _Halos:
     def __init__(self, sums: dict[Node, list[Node]]) -> None:
         places: dict[_Core, set[tuple[Window, Shape]]] = defaultdict(set)
         for pad in (x for terms in sums.values() for x in terms if _is_large_pad(x)):
-            places[_factored(pad.inputs[1])[0]].add((pad.params[1][1], pad.shape))
+            places[_factored(pad.inputs[1])[0]].add((pad.params.windows[1], pad.shape))
         self._places = {core: each for core, each in places.items() if len(each) > 1}
         self._made: dict[_Core, Node] = {}
 
@@ -169,7 +169,7 @@ class _Halos:
             if self._has_halo(term):
                 total = self._plus_crop(add, total, term, new)
             elif total is not None and _is_large_pad(term):
-                window, x = term.params[1][1], new(term.inputs[1])
+                window, x = term.params.windows[1], new(term.inputs[1])
                 total = p.assemble.update(total, window, add(p.crop(total, window), x))
             else:
                 total = new(term) if total is None else add(total, new(term))
@@ -189,7 +189,7 @@ class _Halos:
         if core not in self._made:
             self._made[core] = self._halo(core, new)
         halo = self._made[core]
-        spans = zip(halo.params[1][1], pad.params[1][1], pad.shape, strict=True)
+        spans = zip(halo.params.windows[1], pad.params.windows[1], pad.shape, strict=True)
         x = p.crop(halo, tuple([Span(a.start - b.start, 1, n) for a, b, n in spans]))
         signs = scalings.count((p.multiply, -1))
         for op, number in scalings:

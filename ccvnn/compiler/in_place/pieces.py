@@ -53,7 +53,7 @@ def copies(
     node: Node, i: int, piece: Array, result: Array, uncut: int | None = None
 ) -> list[tuple[Array, Array]]:
     """Return the destinations and sources that put an input of `assemble` in its place."""
-    windows = node.params[1]
+    windows = node.params.windows
     if i == 0 and node.op.updates(node) and main_piece(node) == 1:
         slabs = frame(node.shape, windows[1])
         return [(within(result, slab, uncut), within(piece, slab, uncut)) for slab in slabs]

@@ -45,17 +45,17 @@ def _steps(changed: Node, table: Node, lead: Shape) -> list[Node]:
 def _keeps_rows(node: Node, rows: Shape) -> bool:
     """Say whether a node is an update that treats each of its leading rows alone."""
     if node.op is p.put:
-        return node.shape[: len(rows)] == rows and node.params[0] >= len(rows)
+        return node.shape[: len(rows)] == rows and node.params.axis >= len(rows)
     if node.op is not p.assemble or len(node.inputs) != 2 or not node.op.updates(node):
         return False
-    return node.shape[: len(rows)] == rows and node.params[1][1][: len(rows)] == p.whole(rows)
+    return node.shape[: len(rows)] == rows and node.params.windows[1][: len(rows)] == p.whole(rows)
 
 
 def _selected(update: Node, table: Node, test: Node, lead: Shape) -> Node:
     table, values = p.reshape(table, update.shape), update.inputs[1]
     test = p.reshape(test, lead + (1,) * (update.ndim - len(lead)) if lead else ())
     if update.op is p.put:
-        old = p.gather(table, update.inputs[2], update.params[0])
+        old = p.gather(table, update.inputs[2], update.params.axis)
     else:
-        old = p.crop(table, update.params[1][1])
+        old = p.crop(table, update.params.windows[1])
     return update.on((table, p.where(test, values, old), *update.inputs[2:]))

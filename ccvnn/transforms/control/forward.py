@@ -124,7 +124,7 @@ class Deferred(p.Multiple):
 
         return run
 
-    def show(self, *params: Any) -> list[str]:
+    def show(self, params: Any) -> list[str]:
         return []
 
 
