@@ -41,7 +41,7 @@ def verify(graph: Graph) -> None:
             _require(node.op is not placeholder or node in inputs, "it is no input of its graph")
             _require(all(x.serial < node.serial for x in node.inputs), "it is older than an input")
             check(node.op, node.inputs, *node.params)
-            spec = node.op.infer(node.inputs, *node.params)
+            spec = node.op.infer(node.inputs, node.params)
             _require(spec == node.spec, f"its inputs make it {spec}")
             for inner in graphs_in(node.params):
                 verify(inner)
@@ -104,7 +104,7 @@ def _elementwise(op: Elementwise, inputs: Sequence[Node]) -> None:
     if isinstance(op, Special) or not isinstance(op.reference, np.ufunc):
         _takes(dtypes[0] in REAL and len(set(dtypes)) == 1, inputs)
     else:
-        _takes(_has_loop(op.reference, *dtypes, op.infer(inputs).dtype), inputs)
+        _takes(_has_loop(op.reference, *dtypes, op.node(inputs).dtype), inputs)
         _takes(dtypes[0] == np.bool_ or not op.name.startswith("logical"), inputs)
 
 
@@ -173,7 +173,7 @@ def _unfold(op: Op, inputs: Sequence[Node], first: int, slides: Sequence[Slide])
 def _fold(op: Op, inputs: Sequence[Node], shape: Shape, first: int, slides: Any) -> None:
     _slides(shape, first, slides)
     whole = placeholder(Spec(shape, inputs[0].dtype))
-    _takes(unfold.infer([whole], first, slides) == inputs[0].spec, inputs)
+    _takes(unfold(whole, first, slides).spec == inputs[0].spec, inputs)
 
 
 # Sums and their kin
