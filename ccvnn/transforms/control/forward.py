@@ -79,7 +79,7 @@ class Shortcut(p.Call):
     """A subgraph, and a faster one that gives the same results whenever its own are finite."""
 
     class Params(NamedTuple):
-        sure: Graph
+        body: Graph
         fast: Graph
 
     def body(self, node: Node) -> Graph:
@@ -91,10 +91,10 @@ class Shortcut(p.Call):
         return Graph(fast.inputs, tuple(p.branch(is_finite, [otherwise, fast.outputs], since)))
 
     def push_all(self, node: Node, tangents: Maybe) -> Maybe:
-        return Section.over(node.params.sure, node.inputs, tangents).push_some(tangents)
+        return Section.over(node.params.body, node.inputs, tangents).push_some(tangents)
 
     def pull_masked(self, node: Node, cotangents: Masked, needed: Sequence[bool]) -> Masked:
-        return Section.over(node.params.sure, node.inputs, needed).pull_masked(cotangents)
+        return Section.over(node.params.body, node.inputs, needed).pull_masked(cotangents)
 
     def batch_all(
         self, node: Node, inputs: Sequence[Node], batched: Sequence[bool]
