@@ -465,6 +465,25 @@ def test_many_shapes_in_turn_compile_once(work):
     assert work == {"traces": 70, "builds": 70}
 
 
+@pytest.mark.parametrize(
+    "rows", [lambda x, i: x[2 * i : 2 * i + 2], lambda x, i: x[(i - 1) * 2 + 2 : (1 + i) * 2, ...]]
+)
+def test_an_integer_that_places_a_batch_compiles_once(rows, work):
+    data = np.arange(122.0).reshape(61, 2)
+    f = ccvnn.grad(lambda w, x, i: np.mean(rows(x, i) @ w) * len(rows(x, i)))
+    for i in range(30):
+        assert_same(f(X, data, i), rows(data, i).sum(0))
+    assert work == {"traces": 1, "builds": 1}
+    for i in (30, -2, 3):  # a short batch, one counted from the end, and a whole one
+        assert_same(f(X, data, i), rows(data, i).sum(0))
+    assert work["traces"] == 3
+
+
+def test_a_short_batch_may_come_first():
+    f = ccvnn.grad(lambda w, x, i: np.sum(x[i : i + 3] * w))
+    assert_same(f(X, np.arange(5.0), 3), np.array([3.0, 4]))
+
+
 def test_one_warning_names_what_keeps_changing():
     rows, settings, steps = np.arange(100.0), {"rate": 0}, itertools.count()
     by_batch = ccvnn.grad(lambda w, i: np.sum(w * rows[i : i + 2]))

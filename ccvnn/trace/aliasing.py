@@ -71,6 +71,11 @@ class Memory:
             )
         return self._seen
 
+    @property
+    def is_read_only(self) -> bool:
+        """Whether the array is the caller's, so that it never changes."""
+        return self._read_only
+
     def twin(self, node: Node) -> Memory:
         """Return a memory that may or may not be this one."""
         twin = Memory(node, read_only=self._read_only)

@@ -10,6 +10,7 @@ from ccvnn.graph import Node, current_source
 from ccvnn.trace.user_code import calling_line
 
 if TYPE_CHECKING:
+    from ccvnn.trace.batches import Batch
     from ccvnn.trace.random import Draw
     from ccvnn.trace.variable import Variable
 
@@ -34,6 +35,8 @@ class Trace:
         self.operations = 0
         self.is_exported = False  # whether the graph is for a file, and not for this machine
         self.has_bodies = False
+        self.integers: dict[Node, int] = {}  # the positions of arguments that may place a batch
+        self.batches: list[Batch] = []
         self.copies: list[Any] = []  # of large constants, which are shared while they are kept
 
     def is_in_body(self) -> bool:

@@ -1,21 +1,24 @@
 """Run a function on symbols, and keep everything that is needed to repeat it."""
 
+import contextlib
 import pickle
 import random
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from ccvnn import primitives as p
 from ccvnn.graph import Graph, Node, Spec, collector, postorder
 from ccvnn.trace._guards import Guards
+from ccvnn.trace.batches import Batch
 from ccvnn.trace.captures import Captures
 from ccvnn.trace.context import Trace, begin_operation
 from ccvnn.trace.labelled import without_labels
 from ccvnn.trace.random import HOW_TO_DRAW, Draw, TracedGenerator
 from ccvnn.trace.symbol import ZeroAxesSymbol, argument, lift
 from ccvnn.trace.tree import fixed_values, flatten, unflatten
+from ccvnn.trace.user_code import NeedsValueError
 from ccvnn.trace.variable import Variable
 from ccvnn.trace.watcher import Watcher
 
@@ -52,6 +55,7 @@ class Recording:
     variables: list[Variable]
     updates: list[int]
     guards: Guards
+    batches: list[Batch]  # which must fit, or the trace does not apply to the call
     copies: list[Any]  # see Trace.copies
     doubt: str | None  # why it must be traced again at each call, if it must
     is_on_trial: bool  # the next call traces again, to see if that changes what the guards check
@@ -72,6 +76,7 @@ def record(
     structure: tuple[Any, ...],
     arguments: Sequence[Argument | None],
     previous: Recording | None = None,
+    moves_batches: bool = False,
 ) -> Recording:
     """Trace a function on the ``(args, kwargs)`` that have this structure and these leaves.
 
@@ -83,7 +88,7 @@ def record(
     def attempt(generators: list[Any], previous: Recording | None) -> _Attempt:
         witness = previous.guards if previous and previous.guards.hold() else None
         before = _states(generators)
-        made = _record_once(function, structure, arguments)
+        made = _record_once(function, structure, arguments, moves_batches)
         if _states(generators) != before:
             raise _frozen_draws()
         if witness is not None and made.recording.is_on_trial:
@@ -133,7 +138,10 @@ def _outline(value: Any) -> Any:
 
 
 def _record_once(
-    function: Callable[..., Any], structure: tuple[Any, ...], arguments: Sequence[Argument | None]
+    function: Callable[..., Any],
+    structure: tuple[Any, ...],
+    arguments: Sequence[Argument | None],
+    moves_batches: bool,
 ) -> _Attempt:
     inputs: list[Node] = []
     leaves: list[Any] = []
@@ -147,8 +155,11 @@ def _record_once(
     passed = flatten((args, kwargs))
 
     with Trace() as trace:
+        if moves_batches:
+            pairs = enumerate(zip(inputs, filter(None, arguments), strict=True))
+            trace.integers = {x: i for i, (x, each) in pairs if each.weak and x.dtype.kind == "i"}
         # The collector's callbacks and finalizers would be watched too.
-        with collector.paused(), Watcher(trace) as watcher:
+        with _doubting_batches(trace), collector.paused(), Watcher(trace) as watcher:
             results, result_structure = flatten(without_labels(function(*args, **kwargs)))
         _check_unchanged(flatten((args, kwargs)), passed)
         _check_returnable(result_structure)
@@ -179,12 +190,24 @@ def _record_once(
         list(trace.reads),
         [positions[variable] for variable in trace.writes],
         captures.guards,
+        trace.batches,
         trace.copies,
         doubt=captures.doubt or watcher.doubt(),
         is_on_trial=captures.may_keep_state,
     )
     may_vary = watcher.unknown_in_body or (trace.has_bodies and captures.may_keep_state)
     return _Attempt(recording, captures.generators, may_vary)
+
+
+@contextlib.contextmanager
+def _doubting_batches(trace: Trace) -> Iterator[None]:
+    """Ask for the integers' values after an error, which a batch's length may have caused."""
+    try:
+        yield
+    except Exception as error:
+        if trace.batches:
+            raise NeedsValueError("the length of a slice depends on an integer") from error
+        raise
 
 
 def _check_unchanged(now: tuple[list[Any], Any], then: tuple[list[Any], Any]) -> None:

@@ -16,18 +16,16 @@ from ccvnn.graph import Source
 
 _STANDARD = os.path.dirname(os.__file__) + os.sep
 _OURS = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_LIBRARIES = tuple(
+    folder + os.sep
+    for spec in filter(None, map(importlib.util.find_spec, ("numpy", "pandas", "scipy")))
+    for folder in spec.submodule_search_locations or ()
+)
 _INSTALLED = ("site-packages", "dist-packages")
 
 
 class NeedsValueError(TypeError):
     """Python asked for a value that is not known while tracing."""
-
-
-@functools.cache
-def _library_folders() -> tuple[str, ...]:
-    specs = filter(None, map(importlib.util.find_spec, ("numpy", "pandas", "scipy")))
-    folders = [folder for spec in specs for folder in spec.submodule_search_locations or ()]
-    return _OURS, *(folder + os.sep for folder in folders)
 
 
 def is_our_file(file: str) -> bool:
@@ -38,7 +36,7 @@ def is_our_file(file: str) -> bool:
 @functools.lru_cache(4096)
 def is_library_file(file: str) -> bool:
     """Say whether a file belongs to Python itself, NumPy, SciPy, pandas or us."""
-    if file.startswith((*_library_folders(), "<frozen ")) or file.endswith((".pyx", ".pxd")):
+    if file.startswith((_OURS, *_LIBRARIES, "<frozen ")) or file.endswith((".pyx", ".pxd")):
         return True
     return file.startswith(_STANDARD) and not file.removeprefix(_STANDARD).startswith(_INSTALLED)
 

@@ -152,12 +152,12 @@ cdef class Compiled:
     cdef readonly list constants  # which the executable takes as its last inputs
     cdef readonly bint is_lasting  # or else it serves for one call
     cdef Guards guards
-    cdef list draws, variables, updated, weak
+    cdef list batches, draws, variables, updated, weak
     cdef tuple structure, called_with
     cdef bytes layout
 
     def __init__(self, recording, Executable executable, constants, target, Arguments arguments):
-        self.constants = constants
+        self.constants, self.batches = constants, recording.batches
         self.is_lasting = not (recording.doubt or recording.is_on_trial)
         self.called_with, self.layout = arguments.structure, arguments.layout
         self.recording, self.executable, self.target = recording, executable, target
@@ -256,6 +256,9 @@ cdef class Dispatcher:
             locate(error)
             raise
         self.latest = compiled
+        for batch in compiled.batches:
+            if not batch.fits(arguments.arrays):
+                return (<Dispatcher>self._for_each_integer).find(arguments, args, kwargs)
         return compiled
 
     cdef int read(self, Arguments arguments, tuple args, dict kwargs) except -1:

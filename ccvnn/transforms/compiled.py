@@ -32,6 +32,7 @@ class Jitted(Dispatcher):
     """
 
     _finds_static_arrays = False  # by itself, which it could not do inside another's trace
+    _moves_batches = False  # see trace/batches.py
     _runs_users_code = False  # whatever module its own function comes from
 
     def __init__(self, function: Callable[..., Any], static: Iterable[int | str] = ()) -> None:
@@ -80,7 +81,7 @@ class Jitted(Dispatcher):
         previous = recording = self._cache.recordings.get(signature)
         cause = self._cache.cause_of_trace(signature)
         if recording is None or not recording.is_current():
-            recording = record(self.function, *signature, previous)
+            recording = record(self.function, *signature, previous, self._moves_batches)
         target, old = threads.target, self._programs.get(key)
         if old and old.target is target and _serves(old.recording, recording):
             executable, constants = old.executable, old.constants
@@ -131,7 +132,14 @@ class Transformed(Jitted):
     Users cannot mark its arguments static, so integers become static if the function needs them.
     """
 
-    _runs_users_code = True
+    _moves_batches = _runs_users_code = True
+
+    @functools.cached_property
+    def _for_each_integer(self) -> "Transformed":
+        """The same function, for the calls in which a batch does not fit its array."""
+        twin = Transformed(self.function)
+        twin._integers_are_static = True
+        return twin
 
     def _adapts_to(self, error: Exception) -> bool:
         if self._integers_are_static or not isinstance(error, NeedsValueError):

@@ -16,6 +16,7 @@ from ccvnn.graph.dim import WAY_OUT
 from ccvnn.trace import known
 from ccvnn.trace._disguise import Disguise
 from ccvnn.trace.aliasing import Memory, Step, Write, steps_between
+from ccvnn.trace.batches import batch_of
 from ccvnn.trace.context import begin_operation
 from ccvnn.trace.labelled import apply_ufunc, has_labels
 from ccvnn.trace.registry import FUNCTIONS, METHODS, untraceable
@@ -331,6 +332,26 @@ class ArraySymbol(Symbol):
     def assign(self, value: Node) -> None:
         """Replace the contents by a node of the same spec."""
         self._memory.write(self._steps, value)
+
+    def __getitem__(self, key: Any) -> Any:
+        first, *others = key if isinstance(key, tuple) and key else (key,)
+        if type(first) is slice and (rows := self._batch(first)) is not None:
+            return rows[:, *others]
+        return super().__getitem__(key)
+
+    def _batch(self, rows: slice) -> Symbol | None:
+        """Return a slice that an integer argument places. It is a copy, so nothing may write."""
+        bounds = rows.start, rows.stop
+        if rows.step is not None or not all(isinstance(x, Symbol) and x.weak for x in bounds):
+            return None
+        trace = begin_operation()
+        if not (trace.integers and self.shape and self._memory.is_read_only):
+            return None
+        batch = batch_of(rows.start.node, rows.stop.node, self.shape[0], trace.integers)
+        if batch is None:
+            return None
+        trace.batches.append(batch)
+        return argument(self[rows.start + np.arange(self.shape[0] - batch.last)].node)
 
     def __setitem__(self, key: Any, value: Any) -> None:
         self.__getattr__("setitem")(key, value)
