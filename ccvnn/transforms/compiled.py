@@ -169,8 +169,9 @@ def build(graph: Graph, strides: Sequence[Any], updates: Sequence[int], target: 
 
 def _keeps_labels(function: Callable[..., Any]) -> bool:
     """Say whether a function sees labels. Our own commands, losses and models take arrays."""
-    if isinstance(function, Jitted):
-        return function._keeps_labels
+    owner = getattr(function, "__self__", function)
+    if hasattr(owner, "_keeps_labels"):
+        return owner._keeps_labels
     return not str(getattr(function, "__module__", None)).startswith("ccvnn.")
 
 
