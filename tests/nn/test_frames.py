@@ -74,6 +74,7 @@ WAYS = {
     "jit": lambda m, path: ccvnn.jit(m),
     "jit of predict": lambda m, path: ccvnn.jit(m.predict),
     "jit of a bundle": lambda m, path: ccvnn.jit(bundled(m, path)),
+    "Conditional": lambda m, path: lambda x: nn.Conditional(m, m)(X[:, 0] > 0, x),
     "Model": wired,
     "Layer": lambda m, path: Holder(m),
     "bundle": bundled,
