@@ -2,8 +2,11 @@
 
 import collections
 import concurrent.futures
+import copy
 import ctypes
+import dataclasses
 import datetime
+import enum
 import functools
 import heapq
 import importlib
@@ -12,6 +15,7 @@ import itertools
 import logging
 import math
 import os
+import pathlib
 import pdb
 import queue
 import subprocess
@@ -24,7 +28,7 @@ import warnings
 
 import numpy as np
 import pytest
-from scipy import interpolate, spatial, stats
+from scipy import interpolate, sparse, spatial, stats
 
 import ccvnn
 from benchmarks.simulations import PROGRAMS
@@ -361,6 +365,16 @@ def writing_through_an_alias():
     return lambda x: x + lower(level)
 
 
+def writing_through_a_ufunc():
+    level = np.full(1, 6)
+
+    def f(x):
+        np.subtract(level, 1, level)
+        return x + level[0]
+
+    return f
+
+
 def counting_its_log():
     log = []
 
@@ -388,6 +402,7 @@ STATEFUL = [
     iterating,
     ticking,
     writing_through_an_alias,
+    writing_through_a_ufunc,
     counting_its_log,
     counting_in_a_dict,
 ]
@@ -406,6 +421,25 @@ def test_state_is_used_up_as_in_python(make):
 def test_state_cannot_be_used_up_in_a_body(make, repeat):
     with pytest.raises(TypeError, match="changes a value that it captured"):
         repeat(make())(X)
+
+
+def test_ordinary_python_is_not_doubted():
+    class Mode(enum.Enum):
+        FAST = 2
+
+    @dataclasses.dataclass
+    class Settings:
+        terms: list = dataclasses.field(default_factory=list)
+
+    mode, folder, settings = Mode.FAST, pathlib.Path("runs"), Settings()
+    matrix, cached = sparse.eye(2).tocsr(), functools.lru_cache(2)(np.ones)
+
+    def f(x):
+        with np.errstate(all="ignore"):
+            x = x * mode.value * len(folder.name) + len(copy.deepcopy(settings).terms)
+        return x * (matrix @ cached(2)) * stats.norm.pdf(0) * np.finfo(float).eps
+
+    check(f, lambda: matrix.data.fill(2), lambda: settings.terms.append(1))
 
 
 def test_a_write_that_changes_nothing_costs_one_more_trace(work):

@@ -33,6 +33,9 @@ cpdef enum Effect:
     UNKNOWN
 
 
+cdef enum:
+    RECENT = 1021
+
 cdef object nothing = object()
 
 
@@ -47,6 +50,7 @@ cdef class Hook:
     cdef object outer_state
     cdef PyFrameObject* skipped  # nothing is collected until this frame, or its C call, returns
     cdef bint skips_c_call
+    cdef size_t[RECENT] recent  # keys that need no second look, to spare most calls the dicts
 
     def __init__(self):
         self.ran, self.mutated, self.effects = {}, set(), {}
@@ -66,21 +70,26 @@ cdef class Hook:
 
     cdef int see_call(self, PyFrameObject* frame) except -1:
         code, namespace = PyFrame_GetCode(frame), PyFrame_GetGlobals(frame)
-        key = <size_t><PyObject*>code ^ <size_t><PyObject*>namespace << 20
-        if key not in self.ran:
-            if self.skips(code, namespace):
-                self.skipped, self.skips_c_call = frame, False
-            else:
-                self.ran[key] = code, namespace
+        cdef size_t key = <size_t><PyObject*>code ^ <size_t><PyObject*>namespace << 20
+        if self.recent[key % RECENT] == key:
+            return 0
+        if key not in self.ran and self.skips(code, namespace):
+            self.skipped, self.skips_c_call = frame, False
+        else:
+            self.ran[key], self.recent[key % RECENT] = (code, namespace), key
         return 0
 
     cdef int see_c_call(self, PyFrameObject* frame, PyCFunctionObject* function) except -1:
-        key = <size_t>function.m_ml
+        cdef size_t key = <size_t>function.m_ml
+        if self.recent[key % RECENT] == key:
+            return 0
         found = self.effects.get(key)
         if found is None:
             found = self.effects[key] = int(self.effect_of(<object>function))
         cdef int effect = found
-        if effect == MUTATES:
+        if effect == PURE:
+            self.recent[key % RECENT] = key
+        elif effect == MUTATES:
             self.mutated.add(<size_t>function.m_self)
         elif effect == OUTPUT:
             self.skipped, self.skips_c_call = frame, True

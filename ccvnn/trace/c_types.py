@@ -18,7 +18,7 @@ _FIELDS = {
 # These never change, hold nothing that a result could depend on, or have checks of their own.
 _WITHOUT_FIELDS = """
     builtins.bytearray builtins.bytes builtins.code builtins.complex builtins.dict builtins.float
-    builtins.frozendict builtins.frozenset builtins.getset_descriptor builtins.int builtins.list
+    builtins.lazy_import builtins.frozenset builtins.getset_descriptor builtins.int builtins.list
     builtins.member_descriptor builtins.method_descriptor builtins.classmethod_descriptor
     builtins.range builtins.set builtins.str builtins.tuple builtins.wrapper_descriptor
     builtins.PyCapsule array.array collections.deque collections._tuplegetter
@@ -26,7 +26,7 @@ _WITHOUT_FIELDS = """
     decimal.Decimal functools._lru_list_elem operator.itemgetter re.Pattern _struct.Struct
     _abc._abc_data _thread.lock _thread.RLock types.GenericAlias types.UnionType typing.Union
     typing.TypeVar numpy.dtype numpy._ArrayFunctionDispatcher pandas._libs.internals.BlockPlacement
-    pandas._libs.tslibs.offsets.BaseOffset pyarrow.lib.ChunkedArray
+    pandas._libs.tslibs.offsets.BaseOffset pyarrow.lib.ChunkedArray uarray._Function
 """
 _FIELDS |= dict.fromkeys(_WITHOUT_FIELDS.split(), ())
 

@@ -225,7 +225,7 @@ class Captures:
             self._visit_class(value)
         elif is_generator(value):
             self.generators.append(value)
-        elif isinstance(value, _SEEN_THROUGH):
+        elif isinstance(value, _SEEN_THROUGH) or type(value).__name__ == "frozendict":
             held = gc.get_referents(value)
             self._follow_all(filter(callable, held) if isinstance(value, np.ufunc) else held)
         elif isinstance(value, weakref.ref | ContextVar):
@@ -318,7 +318,7 @@ class Captures:
                     self._follow(member, name)
 
     def _visit_object(self, value: Any, link: Link | None) -> None:
-        kind = type(value)
+        kind: type = type(value)
         if isinstance(value, _COLLECTIONS):
             self._items(value)
         if isinstance(value, dict):

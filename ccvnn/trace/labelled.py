@@ -229,13 +229,13 @@ class _Positions:
         if picked == range(first.length):
             return array
         # Where there are no labels, the elements line up by position.
-        index = None if first.index is None else (first.index, picked)
+        index = None if first.labels is None else (first.labels, picked)
         return array._with(array.values[key], [Axis(len(picked), first.name, index), *others])
 
 
 def has_labels(x: Any) -> bool:
     """Say whether a value is a labelled array, traced or not."""
-    return type(x) is Labelled or library_of(type(x)) is not None
+    return type(x) is Labelled or library_of(x) is not None
 
 
 def with_labels(tree: Any) -> Any:
@@ -255,7 +255,7 @@ def without_labels(tree: Any) -> Any:
 
 def apply_ufunc(ufunc: np.ufunc, method: str, inputs: Sequence[Any], options: Any) -> Any:
     """Apply a ufunc to operands of which some have labels, if those line up as they stand."""
-    operands = [Labelled(*split(x)) if library_of(type(x)) else x for x in inputs]
+    operands = [Labelled(*split(x)) if library_of(x) else x for x in inputs]
     labelled = [x for x in operands if type(x) is Labelled]
     numbers = [x.values if type(x) is Labelled else x for x in operands]
     what = f"this np.{ufunc.__name__}"
@@ -263,8 +263,8 @@ def apply_ufunc(ufunc: np.ufunc, method: str, inputs: Sequence[Any], options: An
         _refuse(what)
     if len(libraries := {x._labels.library for x in labelled}) > 1:
         _refuse(what)
-    if ufunc is np.matmul and libraries == {"pandas"}:
-        return _matmul(*operands, np.matmul(*numbers))
+    if ufunc.__name__ == "matmul" and libraries == {"pandas"}:
+        return _matmul(operands[0], operands[1], ufunc(*numbers))
     # xarray orders the result's axes as it first meets them.
     widest = labelled[0] if "xarray" in libraries else max(labelled, key=lambda x: x.ndim)
     axes = widest._labels.axes

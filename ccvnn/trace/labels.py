@@ -16,7 +16,7 @@ class Axis(NamedTuple):
 
     length: int
     name: Hashable = None  # xarray's dimension
-    index: Hashable = None  # stands for the labels, if there are any
+    labels: Hashable = None  # something that stands for them, if there are any
     counts: bool = False  # whether they are 0, 1, 2 and so on, so that each is its position
 
 
@@ -61,9 +61,14 @@ class _Index:
         return len(self._index)
 
 
+def library_of(x: object) -> str | None:
+    """Return the library that a value comes from, if it is a labelled array."""
+    kind: type = type(x)
+    return _library_of_class(kind)
+
+
 @functools.lru_cache(256)
-def library_of(kind: type) -> str | None:
-    """Return the library that a class comes from, if its instances have labels."""
+def _library_of_class(kind: type) -> str | None:
     for base in kind.__mro__:
         library = str(base.__module__).partition(".")[0]
         if library in _LIBRARIES and base.__name__ in _CLASSES:
@@ -77,7 +82,7 @@ def split(x: Any, indexes: list[Any] | None = None) -> tuple[NDArray[Any], Label
     The arguments of a call share a list of `indexes`. Only their places in it are kept, so a batch
     with other row labels has the same signature.
     """
-    library = library_of(type(x))
+    library = library_of(x)
     assert library is not None
     if library == "xarray":
         pairs = zip(x.shape, x.dims, strict=True)

@@ -8,6 +8,7 @@ import re
 from collections import defaultdict
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field
+from itertools import pairwise
 from types import CodeType
 from typing import Any, NamedTuple
 
@@ -41,9 +42,9 @@ _REFLECTION = frozenset(
 )
 # Functions and keywords through which C code or pandas changes an argument.
 _WRITERS = frozenset(
-    """at copyto delattr fill_diagonal heappop heappush heappushpop heapreplace iadd imul inplace
-    insert insort isub next out place pop put put_along_axis putmask setattr setitem shuffle
-    update""".split()  # noqa: SIM905
+    """at copyto fill_diagonal heappop heappush heappushpop heapreplace iadd imul inplace insort
+    isub next out place pop put put_along_axis putmask setattr setitem
+    shuffle""".split()  # noqa: SIM905
 )
 
 
@@ -163,6 +164,10 @@ def _read(code: CodeType) -> _Reading:
             reading.writes_in_place |= not _ends_tally(steps, i)
         if key := _subscript(steps[i : i + 4]):
             reading.uses.add((key, _subscript(following[1:]) if name == "LOAD_CONST" else None))
+    # A call whose result is dropped is made for its effect, as in ``np.add(a, 1, a)``.
+    dropped = sum(a.name.startswith("CALL") and b.name == "POP_TOP" for a, b in pairwise(steps))
+    harmless = sum(step.name in _LOADS and step.argument in ("append", "print") for step in steps)
+    reading.writes_in_place |= dropped > harmless
     return reading
 
 

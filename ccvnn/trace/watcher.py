@@ -19,7 +19,15 @@ _EXCEPTIONS = frozenset(
     ("open", "input", "fromfile", "now", "today", "utcnow", "getcontext", "localcontext")
 )
 _PURE_ELSEWHERE = {
-    "sys": ("_getframe", "_getframemodulename", "exc_info", "exception", "getrefcount", "intern"),
+    "sys": (
+        "_getframe",
+        "_getframemodulename",
+        "exc_info",
+        "exception",
+        "getrecursionlimit",
+        "getrefcount",
+        "intern",
+    ),
     "gc": ("collect", "disable", "enable", "isenabled"),
     "posix": ("fspath",),
     "thread": ("acquire", "release", "__enter__", "__exit__", "get_ident"),

@@ -71,7 +71,7 @@ class Symbol:
 
     __slots__ = ("_node", "weak")
     __array_priority__ = 1000
-    __class__ = Disguise()  # type: ignore[assignment]
+    __class__ = Disguise()
 
     def __init__(self, node: Node, *, weak: bool = False) -> None:
         self._node = node
@@ -155,8 +155,9 @@ class Symbol:
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
         begin_operation()
-        if "out" not in options and method == "__call__" and any(map(has_labels, inputs)):
-            return apply_ufunc(ufunc, method, inputs, options)
+        for x in inputs if method == "__call__" and "out" not in options else ():
+            if not isinstance(x, (Symbol, float, int)) and has_labels(x):
+                return apply_ufunc(ufunc, method, inputs, options)
         return FUNCTIONS[np.ufunc](ufunc, method, *inputs, **options)
 
     def __array_function__(
@@ -334,7 +335,7 @@ class ArraySymbol(Symbol):
         self._memory.write(self._steps, value)
 
     def __getitem__(self, key: Any) -> Any:
-        first, *others = key if isinstance(key, tuple) and key else (key,)
+        first, *others = key if type(key) is tuple and key else (key,)
         if type(first) is slice and (rows := self._batch(first)) is not None:
             return rows[:, *others]
         return super().__getitem__(key)
