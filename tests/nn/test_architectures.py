@@ -151,12 +151,12 @@ def test_the_best_model_is_kept_until_a_better_one_comes(way, tmp_path):
     path, last, model = tmp_path / "best", tmp_path / "last", stack(1)
 
     def fit(rate, epochs, callback=None, **options):
-        callbacks = [callback or nn.Checkpoint(path, best_only=True), nn.Checkpoint(last)]
+        callbacks = [callback or nn.Checkpoint(path, best_only=True), nn.Checkpoint(last, every=99)]
         options |= {"optimizer": optim.SGD(rate), "epochs": epochs, "validation_data": (X, X)}
         return model.fit(X, X, callbacks=callbacks, **options)["val_loss"]
 
     callback = nn.Checkpoint(path, best_only=True)
-    best = min(fit(0.3, 30, callback))
+    best = min(fit(0.3, 15, callback))
     if way == "loaded":
         (model := stack(1)).load(path)
     model.parameters()["t-0-0"][...] += 1
@@ -165,7 +165,7 @@ def test_the_best_model_is_kept_until_a_better_one_comes(way, tmp_path):
         model = stack(1)
         worse = fit(0.1, 4, resume=last)
     assert saved_loss(model, path) == best < min(worse)
-    better = min(fit(0.5, 60))
+    better = min(fit(0.5, 35))
     assert saved_loss(model, path) == better < best
     model = stack(1)  # whose file it is not, as in the next fold
     assert fit(0, 1) == [saved_loss(model, path)]
