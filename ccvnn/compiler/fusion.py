@@ -57,6 +57,9 @@ class Run:
 
 def fuse(items: list[Any], fusing: Fusing, uses: Counter[Buffer]) -> list[Any]:
     """Return a list of steps or instructions with its maps fused. `uses` covers the program."""
+    kinds = [_kind(x, fusing) if isinstance(x, Instruction) else None for x in items]
+    if len(kinds) - kinds.count(None) < 2:
+        return items
     done: list[Any] = []
     held: dict[Run, None] = {}
     holders: dict[Hashable, list[Run]] = {}
@@ -71,7 +74,7 @@ def fuse(items: list[Any], fusing: Fusing, uses: Counter[Buffer]) -> list[Any]:
                 release(run)
             done.append(item)
             continue
-        kind = _kind(item, fusing)
+        kind = kinds[position]
         new = _run_of(position, item, kind or 0)
         near = [run for key in new.written for run in holders.pop(key, ())]
         near += [run for key in new.read for run in holders.get(key, ()) if key in run.written]

@@ -6,6 +6,7 @@ import numpy as np
 
 cimport cython
 cimport numpy as cnp
+from cpython.exc cimport PyErr_Clear
 from cpython.mem cimport PyMem_Free, PyMem_Malloc
 from cpython.object cimport PyObject
 from cpython.ref cimport Py_DECREF
@@ -120,6 +121,7 @@ cdef class Executable:
         else:
             with nogil:
                 interpret(job, &self.linked.main)
+        PyErr_Clear()  # see call_python
         if self.is_paced:
             count_call(&self.pace, now() - start if start else 0)
         if job.state == RUNNING:

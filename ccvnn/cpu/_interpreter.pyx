@@ -3,7 +3,7 @@
 Each function that runs something returns whether the job has stopped.
 """
 
-from cpython.exc cimport PyErr_CheckSignals
+from cpython.exc cimport PyErr_CheckSignals, PyErr_Clear
 from cpython.ref cimport Py_INCREF
 from libc.stdint cimport int64_t
 from libc.stdlib cimport realloc
@@ -320,6 +320,8 @@ cdef void poll_signals(Job* job) noexcept nogil:
 
 cdef void call_python(Job* job, const Code* host_call) noexcept:
     """Make any call to NumPy, then run Python's signal handlers. An exception stops the job."""
+    # Under scipy.special.errstate a borrowed loop leaves an error, on whichever thread ran it.
+    PyErr_Clear()
     try:
         if host_call:
             job.call_host(job, host_call.number)

@@ -66,7 +66,7 @@ def _fuse_within(item: Item, fusings: list[Fusing], uses: Counter[Buffer]) -> No
     elif not is_inline(item):
         fusings = [library.CHAINS]
     for items in lists_in(item):
-        for fusing in fusings if len(items) > 1 else ():
+        for fusing in fusings:
             items[:] = fuse(items, fusing, uses)
         for each in items:
             if not isinstance(each, Instruction):

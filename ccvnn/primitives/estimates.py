@@ -11,10 +11,12 @@ from ccvnn.graph import Graph, Node, Shape, postorder
 from ccvnn.primitives.control import Loop, Switch
 from ccvnn.primitives.elementwise import Elementwise, alias
 from ccvnn.primitives.results import Multiple
+from ccvnn.primitives.ufuncs import floor_divide, remainder
 
 VECTOR_BYTES = 32
 MOST_SCALARS = 8  # of an array's elements count singly, and the rest by vectors
 SCALAR_FACTOR = 3  # by which a division or an exp of one number exceeds `Primitive.cost`
+INTEGER_DIVISION = 8  # which no vector does; less than NumPy's loop takes for it
 OPS_PER_CYCLE = 2  # where they do not wait for each other
 BYTES_PER_CYCLE = 2  # that are written to memory and read back
 LIKELY_LENGTH = 64  # of a free axis, or of a loop that the data ends
@@ -57,6 +59,8 @@ def to_compute(node: Node) -> float:
     if op.form in ("gather", "scatter"):
         return 2 * elements(node.inputs[-1].shape) + to_copy(node)
     count = elements(op.loops(node).extents)
+    if op in (remainder, floor_divide) and node.dtype.kind in "iu":
+        return INTEGER_DIVISION * count
     singly = min(count, MOST_SCALARS)
     each = SCALAR_FACTOR * op.cost if isinstance(op, Elementwise) and op.cost > 1 else 1
     vectors = (count - singly) * node.inputs[-1].dtype.itemsize / VECTOR_BYTES

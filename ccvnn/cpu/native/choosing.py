@@ -156,7 +156,7 @@ def tile_in_registers(tasks: Sequence[Task], rows: int, lanes: int, cycles: floa
         dtypes = [x.node.dtype for x in task.operands] if task.form == "map" else [task.node.dtype]
         if task.extents[task.row] != rows or points > PIECES[0]:
             return None
-        if task.op is p.ensure or spelling(task.op, task.node.dtype, dtypes):
+        if task.op is p.ensure or spelling(task.op, task.node.dtype, *dtypes):
             spelled += points
         else:
             called += 1

@@ -164,13 +164,18 @@ class Function:
 
     @contextlib.contextmanager
     def counting(self, start: Value, stop: Value, step: int = 1) -> Iterator[Value]:
-        """Write a loop over a range, whose length is a multiple of its step."""
+        """Write a loop over a range, whose length is a multiple of its step.
+
+        An empty piece of assembly hides the counter from LLVM's search for better ways to address
+        memory, which would take most of the time to compile, and find none.
+        """
         counter, (body, after) = self.variable("i64"), self.labels(2)
         self.store(start, counter)
         self.branch(self.compare("icmp slt", start, stop), body, after)
         self.begin(body)
         with self.scope():
-            yield (i := self.load(counter, "i64"))
+            i = self.make(f'call i64 asm "", "=r,0"({self.load(counter, "i64")})', "i64")
+            yield i
             self.store(following := self.binary("add nsw", i, integer(step)), counter)
             self.branch(self.compare("icmp ne", following, stop), body, after)
         self.begin(after)

@@ -94,7 +94,7 @@ class Nest:
     def _reduce(self, points: list[list[Piece]]) -> None:
         f, registers, (combine,) = self._f, self._registers, self._spellings
         result, x = self._instruction.operands
-        widen = spelling(p.cast, result.dtype, [x.dtype])
+        widen = spelling(p.cast, result.dtype, x.dtype)
         assert widen
         for out, group in _by_result(points).items():
             terms = [widen(f, registers.read(term)) for _, term in group]
@@ -167,7 +167,8 @@ class Nest:
         }
         registers.save(x.buffer for k, x in enumerate(operands) if k not in scalars)
         registers.release([x.buffer for x in operands[:count]])
-        starts = [registers.address(x) for x in operands]
+        # With their offsets added last, the views of one buffer share a register.
+        starts = [registers.address(x._replace(offset=0)) for x in operands]
 
         def extent(loop: Loop) -> Value:
             if loop.is_rows:
@@ -175,7 +176,8 @@ class Nest:
             return integer(loop.extent)
 
         def body(at: Value | int, width: int) -> None:
-            addresses = _moved(f, starts, at, inner)
+            moved = zip(_moved(f, starts, at, inner), operands, strict=True)
+            addresses = [f.moved(address, x.offset) for address, x in moved]
             inputs = [
                 f.join([Lane(scalars[k], 0)] * width)
                 if k in scalars
@@ -191,7 +193,7 @@ class Nest:
                 starts = _moved(f, starts, i, loop)
             for k, x in enumerate(operands):
                 if k not in scalars and not inner.strides[k]:
-                    scalars[k] = load(f, starts[k], x.dtype, 0, 1)
+                    scalars[k] = load(f, f.moved(starts[k], x.offset), x.dtype, 0, 1)
             whole = f.binary("and", extent(inner), integer(-lanes))
             with f.counting(integer(0), whole, lanes) as i:
                 body(i, lanes)

@@ -4,7 +4,8 @@ An op is spelled here if the processor has instructions for it. A few others, on
 to the C library. For the rest the generated code calls the kernels. No fast-math flag is set.
 """
 
-from collections.abc import Callable, Sequence
+import functools
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -28,9 +29,8 @@ _IN_THE_C_LIBRARY = {
 }
 
 
-def spelling(
-    op: p.Elementwise, result: np.dtype[Any], inputs: Sequence[np.dtype[Any]]
-) -> Spelling | None:
+@functools.cache
+def spelling(op: p.Elementwise, result: np.dtype[Any], *inputs: np.dtype[Any]) -> Spelling | None:
     """Return what writes an op for scalars and vectors alike, if there is such a thing."""
     if np.float16 in (result, *inputs):
         return None

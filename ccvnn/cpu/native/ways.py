@@ -58,14 +58,14 @@ def spellings_of(instruction: Instruction) -> list[Spelling | None]:
     form, op, operands = instruction.form, instruction.op, instruction.operands
     dtypes = dict(enumerate(x.dtype for x in operands))
     if op is p.ensure:
-        return [spelling(p.copy, dtypes[0], [dtypes[1]])]
+        return [spelling(p.copy, dtypes[0], dtypes[1])]
     if form is not Form.MAP:
-        return [spelling(op, dtypes[0], [dtypes[0]])]
+        return [spelling(op, dtypes[0], dtypes[0])]
     is_scalar = instruction.row is None and math.prod(instruction.extents) < SHORTEST_VECTOR
     dtypes |= {each.result: each.dtype for each in instruction.statements}
 
     def spelled(each: Statement) -> Spelling | None:
-        found = spelling(each.op, each.dtype, [dtypes[i] for i in each.inputs])
+        found = spelling(each.op, each.dtype, *[dtypes[i] for i in each.inputs])
         return found or (library_call(each.op, each.dtype) if is_scalar else None)
 
     return list(map(spelled, instruction.statements))

@@ -23,6 +23,8 @@ from ccvnn.trace.registry import FUNCTIONS, METHODS, untraceable
 from ccvnn.trace.tree import flatten, map_leaves
 from ccvnn.trace.user_code import NeedsValueError
 
+_OUTGROWN = "a Python integer has outgrown 64 bits; pass it as a float, or make it static"
+
 
 def _binary(ufunc: np.ufunc, *, reflected: bool = False) -> Callable[[Symbol, Any], Any]:
     def method(self: Symbol, other: Any) -> Any:
@@ -48,10 +50,13 @@ def _as_python_would(ufunc: np.ufunc, operands: tuple[Any, ...], result: Node) -
     reals = [FUNCTIONS[np.astype](x, np.float64) for x in operands]
     if ufunc in (np.floor_divide, np.remainder, np.divmod):
         ok = p.ensure((reals[1] != 0).node, ZeroDivisionError, "integer division by zero")
-    elif ufunc in (np.add, np.subtract, np.multiply, np.power, np.left_shift):
+    elif ufunc in (np.add, np.subtract):  # what wraps around has moved the wrong way
+        a, b = (FUNCTIONS[np.astype](x, np.int64).node for x in operands)
+        is_reversed = p.less(result, a) if ufunc is np.add else p.less(a, result)
+        ok = p.ensure(p.equal(is_reversed, p.less(b, 0)), OverflowError, _OUTGROWN)
+    elif ufunc in (np.multiply, np.power, np.left_shift):
         estimate = reals[0] * 2 ** reals[1] if ufunc is np.left_shift else ufunc(*reals)
-        message = "a Python integer has outgrown 64 bits; pass it as a float, or make it static"
-        ok = p.ensure((abs(estimate) < 2.0**63).node, OverflowError, message)
+        ok = p.ensure((abs(estimate) < 2.0**63).node, OverflowError, _OUTGROWN)
     else:
         return result
     return p.where(ok, result, 0)
