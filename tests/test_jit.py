@@ -79,6 +79,8 @@ def test_a_python_integer_must_fit():
     ("function", "error"),
     [
         (lambda n: n**3, OverflowError),
+        (lambda n: n + (2**63 - 21), OverflowError),
+        (lambda n: -n - (2**63 - 20), OverflowError),
         (lambda n: -n * n * n, OverflowError),
         (lambda n: 1 << n, OverflowError),
         (lambda n: 7 // (n - 3_000_000), ZeroDivisionError),

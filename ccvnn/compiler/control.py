@@ -8,6 +8,7 @@ from ccvnn.compiler.algebra import expanded, last_rules
 from ccvnn.compiler.fission import Finish, compute_after, compute_before
 from ccvnn.compiler.masks import drop_known_masks
 from ccvnn.compiler.sparse_sums import sink_sparse_sums
+from ccvnn.compiler.sums_over_steps import sum_within_loops
 from ccvnn.graph import Graph, Node, current_source, next_serial, postorder, rebuild, substitute
 from ccvnn.primitives import OpenLoop
 
@@ -29,6 +30,7 @@ def _settled(outputs: Sequence[Node], since: int) -> list[Node]:
         outputs = last_rules(folded, since)
     if (sunk := sink_sparse_sums(outputs, since, is_nested=since > 0)) != outputs:
         outputs = _merged(sunk, since)
+    outputs = sum_within_loops(outputs, since)
     nodes = postorder(outputs, since)
     if not any(map(_is_control, nodes)):
         return outputs
