@@ -261,7 +261,7 @@ WRITES = [
     *(conditional, either, nested_conditions, selected, ring, swap, read_the_old_last, table),
     *(table_with_conditions, search, read_in_a_loop, read_in_a_branch, late_reader),
 ]
-KEEPS_TABLES = {search, nested_conditions}  # in reverse mode
+KEEPS_TABLES = {search}  # in reverse mode
 
 
 @pytest.mark.parametrize("is_gradient", [False, True], ids=["value", "gradient"])
@@ -273,6 +273,8 @@ def test_a_step_touches_only_what_it_writes(write, is_gradient):
     function = ccvnn.grad(loss, (0, 1)) if is_gradient else loss
     program = program_of(function, np.ones((5000, 4)), np.ones(5000))
     loops = [step for step in walk(program.steps) if isinstance(step, Repeat)]
+    outermost = [step for step in program.steps if isinstance(step, Repeat)]
+    assert len(outermost) <= 1 + is_gradient
     if not (is_gradient and write in KEEPS_TABLES):
         assert max(touched(loop.body) for loop in loops) <= 1024
         assert program.arena_bytes < 5000 * 1024

@@ -61,6 +61,14 @@ def read_in_an_inner_loop(flow, buffer, i, x):
     return assigned(buffer, i, total)
 
 
+def until_done(flow, buffer, i, x):
+    def body(state):
+        j, value, buffer = state
+        return j + 1, np.sin(value), assigned(buffer, i - j, value)
+
+    return flow.while_loop(lambda state: state[0] < i % 3, body, (0, x, buffer))[2]
+
+
 def from_all_before(flow, buffer, i, x):
     return assigned(buffer, i, np.mean(np.sin(buffer * x)))
 
@@ -77,7 +85,7 @@ def nested_from_all(flow, buffer, i, x):
 
 
 SPARSE = [when_positive, from_the_last, one_of_three, read_in_a_branch]
-SPARSE += [in_an_inner_loop, read_in_an_inner_loop]
+SPARSE += [until_done, in_an_inner_loop, read_in_an_inner_loop]
 DENSE = [from_all_before, sometimes_from_all, nested_from_all]
 
 

@@ -5,7 +5,7 @@ from collections.abc import Hashable, Sequence
 
 from ccvnn import primitives as p
 from ccvnn.compiler.algebra import expanded, last_rules
-from ccvnn.compiler.fission import Finish, compute_after, compute_before
+from ccvnn.compiler.fission import Afterwards, Finish, compute_before
 from ccvnn.compiler.masks import drop_known_masks
 from ccvnn.compiler.sparse_sums import sink_sparse_sums
 from ccvnn.compiler.sums_over_steps import sum_within_loops
@@ -155,7 +155,7 @@ def _switch_for(node: Node, used: list[int]) -> Results:
 def _loop_for(node: Node, used: list[int]) -> Results:
     full = node.op.open(node)
     carried, stepped, summed = node.op.results_of(node, range(len(full.outputs)))
-    wanted = _with_their_state(full, {*used, *[0] * full.is_while})
+    wanted = full.with_their_state({0, *used} if full.is_while else {*used})
     outputs = dict(
         zip(wanted, _settled([full.outputs[i] for i in wanted], full.since), strict=True)
     )
@@ -171,8 +171,9 @@ def _loop_for(node: Node, used: list[int]) -> Results:
     loop.sequences, loop.slices = full.sequences, full.slices
     outputs = dict(zip(outputs, compute_before(loop, list(outputs.values())), strict=True))
     loop.new = [outputs[i] for i in carried]
-    finishers = {i: _stacked(outputs[i], loop) for i in stepped if i in outputs}
-    finishers |= {i: _summed(outputs[i], loop) for i in summed if i in outputs}
+    later = Afterwards(loop, outputs.values())
+    finishers = {i: _stacked(outputs[i], later) for i in stepped if i in outputs}
+    finishers |= {i: _summed(outputs[i], later) for i in summed if i in outputs}
 
     reached = set(postorder(loop.outputs, loop.since))
     read = [i for i, x in enumerate(loop.slices) if x in reached or (i, loop.length) == (0, None)]
@@ -185,46 +186,37 @@ def _loop_for(node: Node, used: list[int]) -> Results:
     }
 
 
-def _with_their_state(loop: OpenLoop, wanted: set[int]) -> list[int]:
-    """Return the numbers of some results, and of all the carried values that those depend on."""
-    outputs, number = loop.outputs, {x: i for i, x in enumerate(loop.old)}
-    seen: set[Node] = set()
-    fresh = wanted
-    while fresh:
-        nodes = postorder([outputs[i] for i in fresh], loop.since, seen)
-        seen.update(nodes)
-        fresh = {number[x] for x in nodes if x in number} - wanted
-        wanted = wanted | fresh
-    return sorted(wanted)
-
-
-def _stacked(x: Node, loop: OpenLoop) -> Finish:
-    if finish := compute_after(loop, x, is_summed=False):
+def _stacked(x: Node, later: Afterwards) -> Finish:
+    loop = later.loop
+    if finish := later.compute(x, is_summed=False):
         return finish
-    loop.stepped += [x] * (x not in loop.stepped)
+    if x not in loop.stepped:
+        loop.stepped.append(x)
     return lambda results: results.stepped[loop.stepped.index(x)]
 
 
-def _summed(x: Node, loop: OpenLoop) -> Finish:
+def _summed(x: Node, later: Afterwards) -> Finish:
     """Each product or sum among the terms gets a total of its own, which its kernel adds to."""
     linear = (p.plus, p.minus, p.negative, p.reshape, p.transpose)
     terms, glue, left = [], 0, [x]
     while left:
         node = left.pop()
         is_full = all(each.size == node.size for each in node.inputs)
-        if node.op in linear and is_full and node.serial > loop.since and glue < 4 * MOST_TERMS:
+        is_inside = node.serial > later.loop.since
+        if node.op in linear and is_full and is_inside and glue < 4 * MOST_TERMS:
             glue += 1
             left += node.inputs
         else:
             terms.append(node)
     if len(terms) > MOST_TERMS or not any(term.op.is_sum for term in terms):
         terms = [x]
-    totals = {term: _total(term, loop) for term in dict.fromkeys(terms)}
+    totals = {term: _total(term, later) for term in dict.fromkeys(terms)}
     return lambda results: substitute([x], {term: f(results) for term, f in totals.items()})[0]
 
 
-def _total(x: Node, loop: OpenLoop) -> Finish:
-    if finish := compute_after(loop, x, is_summed=True):
+def _total(x: Node, later: Afterwards) -> Finish:
+    loop = later.loop
+    if finish := later.compute(x, is_summed=True):
         return finish
     loop.summed.append(x)
     i = len(loop.summed) - 1

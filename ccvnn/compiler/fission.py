@@ -5,6 +5,7 @@ threads. That always pays if each op is an instruction to interpret. A long loop
 code, where it pays only if the work costs more than passing its values through memory.
 """
 
+from collections import Counter
 from collections.abc import Callable, Collection
 
 from ccvnn import primitives as p
@@ -27,16 +28,15 @@ def _is_small(node: Node, loop: OpenLoop) -> bool:
     return node.op.form == "view" or nbytes(node) <= min(SMALL_BYTES, MOST_BYTES // loop.length)
 
 
-def _pays(work: Collection[Node], passed: Collection[Node], loop: OpenLoop) -> bool:
+def _pays(saving: float, passed: Collection[Node], loop: OpenLoop) -> bool:
     """Say whether to move some work, for which some more values must be had for all the steps."""
-    if loop.length is not None and loop.length < estimates.LONG_LOOP:
-        return True
-    costs = [estimates.to_compute(x) - x.op.cost * estimates.to_copy(x) for x in _arithmetic(work)]
-    return sum(costs) > sum(map(estimates.to_keep, passed))
+    is_short = loop.length is not None and loop.length < estimates.LONG_LOOP
+    return is_short or saving > sum(map(estimates.to_keep, passed))
 
 
-def _arithmetic(nodes: Collection[Node]) -> list[Node]:
-    return [x for x in nodes if x.inputs and x.op.form != "view"]
+def _saving(node: Node) -> float:
+    """Return how much less a node costs in each step, if it runs on all the steps at once."""
+    return max(0, estimates.to_compute(node) - node.op.cost * estimates.to_copy(node))
 
 
 def _is_cheap(node: Node) -> bool:
@@ -65,7 +65,11 @@ def compute_before(loop: OpenLoop, outputs: list[Node]) -> list[Node]:
             early -= {x for x in node.inputs if _is_cheap(x) and x.shape == node.shape}
     read = [*outputs, *(x for node in nodes if node not in early for x in node.inputs)]
     moved = [x for x in dict.fromkeys(base_of(x) for x in read if x in early) if x.inputs]
-    moved = [x for x in moved if _pays(early.intersection(postorder([x], loop.since)), [x], loop)]
+    readers = Counter(x for node in nodes for x in node.inputs)
+    savings: dict[Node, float] = {}  # of each node, with its share of what leads to it
+    for node in filter(early.__contains__, nodes):
+        savings[node] = _saving(node) + sum(savings.get(x, 0) / readers[x] for x in node.inputs)
+    moved = [x for x in moved if _pays(savings.get(x, 0), [x], loop)]
     if not moved:
         return outputs
     sequences = p.batch_where_needed(moved, dict(zip(loop.slices, loop.sequences, strict=True)))
@@ -74,31 +78,43 @@ def compute_before(loop: OpenLoop, outputs: list[Node]) -> list[Node]:
     )
 
 
-def compute_after(loop: OpenLoop, x: Node, *, is_summed: bool) -> Finish | None:
-    """If `x` is better computed after the loop, stack what it needs, and return how to finish."""
-    if not _is_small(x, loop):
-        return None
-    assert loop.length is not None
-    varying, length = set(_varying(loop, [x])), loop.length
-    recurrent = {*loop.old, *(y for y in postorder(loop.new, loop.since) if y.op.form != "view")}
-    late = [y for y in postorder([x], loop.since, recurrent) if y in varying and y.inputs]
-    read = dict.fromkeys(y for node in late for y in node.inputs if y in recurrent and y in varying)
-    needs = [y for y in read if y not in loop.slices]
-    if not _arithmetic(late) or not all(_is_small(node, loop) for node in (*late, *needs)):
-        return None
-    fresh = [each for each in needs if each not in loop.stepped]
-    if not _pays(late, [*fresh, x], loop):
-        return None
-    loop.stepped += fresh
-    slices = dict(zip(loop.slices, loop.sequences, strict=True))
+class Afterwards:
+    """Moves the work for some of a body's outputs to after the loop, whose state is settled."""
 
-    def finish(results: Parts) -> Node:
-        stacks = {each: results.stepped[loop.stepped.index(each)] for each in needs}
-        (stack,) = p.batch([x], slices | stacks, length)
-        if is_summed and stack.op is p.contract and all(0 in each for each in stack.params.labels):
-            a, b = stack.inputs
-            left, right, rank = stack.params.left, stack.params.right, stack.params.rank
-            return p.contract(a, left, b, right, range(1, rank))
-        return p.reduce_sum(stack, [0]) if is_summed else stack
+    def __init__(self, loop: OpenLoop, outputs: Collection[Node]) -> None:
+        self.loop = loop
+        self._varying = set(_varying(loop, outputs))
+        in_chain = postorder(loop.new, loop.since)
+        self._recurrent = {*loop.old, *(x for x in in_chain if x.op.form != "view")}
+        self._sequences = dict(zip(loop.slices, loop.sequences, strict=True))
 
-    return finish
+    def compute(self, x: Node, *, is_summed: bool) -> Finish | None:
+        """If `x` is better computed afterwards, stack what it needs, and return how to finish."""
+        loop, varying, recurrent = self.loop, self._varying, self._recurrent
+        if not _is_small(x, loop):
+            return None
+        late = [y for y in postorder([x], loop.since, recurrent) if y in varying and y.inputs]
+        needs = dict.fromkeys(y for z in late for y in z.inputs if y in recurrent and y in varying)
+        is_work = any(node.op.form != "view" for node in late)
+        if not is_work or not all(_is_small(node, loop) for node in (*late, *needs)):
+            return None
+        fresh = [each for each in needs if each not in loop.stepped]
+        if not _pays(sum(map(_saving, late)), [*fresh, x], loop):
+            return None
+        loop.stepped += fresh
+
+        def finish(results: Parts) -> Node:
+            assert loop.length is not None
+            stacks = {each: results.stepped[loop.stepped.index(each)] for each in needs}
+            (stack,) = p.batch([x], self._sequences | stacks, loop.length)
+            return _total(stack) if is_summed else stack
+
+        return finish
+
+
+def _total(stack: Node) -> Node:
+    """Return the sum over the steps, which a product takes into its own."""
+    if stack.op is p.contract and all(0 in each for each in stack.params.labels):
+        (a, b), (left, right) = stack.inputs, stack.params.labels
+        return p.contract(a, left, b, right, range(1, stack.params.rank))
+    return p.reduce_sum(stack, [0])

@@ -4,7 +4,7 @@ from collections.abc import Callable, Hashable, Sequence
 from operator import attrgetter
 
 from ccvnn.graph import Node, Op, rebuild
-from ccvnn.primitives import placeholder
+from ccvnn.primitives import constant, placeholder
 
 # Returns a node with the same spec and values, or None to pass.
 Rule = Callable[[Node], Node | None]
@@ -43,6 +43,8 @@ class Rewriter:
         def rewrite(old: Node, inputs: tuple[Node, ...]) -> Node:
             if old.op is placeholder:
                 return old
+            if since:
+                inputs = tuple(map(own, inputs))
             operands = tuple(sorted(inputs, key=serial)) if old.op.commutative else inputs
             key = old.op, operands, old.params
             new = distinct.get(key)
@@ -55,6 +57,11 @@ class Rewriter:
                         break
                 distinct[key] = rewritten[new] = new
             return new
+
+        # A number from before `since` must merge with an equal one from after it.
+        def own(x: Node) -> Node:
+            is_older_number = x.serial < since and x.op is constant and not x.shape
+            return rewrite(x, ()) if is_older_number else x
 
         # This recurses only through what one rule has built.
         def follow_up(node: Node) -> Node:

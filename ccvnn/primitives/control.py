@@ -181,6 +181,18 @@ class OpenLoop:
         self.slices.append(placeholder(step_of(sequence)))
         return self.slices[-1]
 
+    def with_their_state(self, wanted: set[int]) -> list[int]:
+        """Return the numbers of some results, and of all the carried values that they depend on."""
+        outputs, number = self.outputs, {x: i for i, x in enumerate(self.old)}
+        seen: set[Node] = set()
+        fresh = wanted
+        while fresh:
+            nodes = postorder([outputs[i] for i in fresh], self.since, seen)
+            seen.update(nodes)
+            fresh = {number[x] for x in nodes if x in number} - wanted
+            wanted = wanted | fresh
+        return sorted(wanted)
+
     def close(self, *, hoist: bool = False) -> Parts:
         """Return the results. With `hoist`, or if there is surely a step, what is the same in
         every step is computed before the loop."""

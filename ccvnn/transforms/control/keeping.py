@@ -5,10 +5,11 @@ its inputs are read in turn. The cheapest choice for all of them together is a m
 """
 
 import math
-from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 
 from ccvnn import primitives as p
-from ccvnn.graph import Node, postorder
+from ccvnn.graph import Node, postorder, rebuild, updated
 from ccvnn.graph.cuts import minimum_cut
 from ccvnn.primitives import estimates
 
@@ -16,21 +17,17 @@ TIE = 1 / 64  # cycles, by which a value that the function computes anyway is pr
 
 
 def choose_kept(
-    forward: Sequence[Node],
-    backward: Sequence[Node],
-    since: int,
-    cotangents: Collection[Node],
-    prices: Mapping[Node, float],
+    forward: Sequence[Node], backward: Sequence[Node], since: int, prices: Mapping[Node, float]
 ) -> list[Node]:
     """Return the values to keep, so that the `backward` outputs can be had after the `forward`.
 
     `prices` has the cost of keeping each input that is not at hand anyway, and any other value for
     which it is unusual. What depends on none of them is never kept.
     """
-    computed = set(postorder(forward, since))
+    computed, nodes = set(postorder(forward, since)), postorder(backward, since)
+    # What the way back is given, and the way forwards is not, is a cotangent.
+    late = set(inputs_of(backward, since)) - {*inputs_of(forward, since), *prices}
     early = dict.fromkeys(prices)
-    late = set(cotangents) - computed - set(early)
-    nodes = postorder(backward, since)
     for node in nodes:
         if node in prices:
             continue
@@ -57,6 +54,34 @@ def choose_kept(
     # The cut may leave values on the source's side that nothing turns out to read.
     needed = {*backward, *(x for node in postorder(backward, since, {*kept}) for x in node.inputs)}
     return sorted(needed.intersection(kept), key=lambda node: node.serial)
+
+
+def inputs_of(outputs: Sequence[Node], since: int) -> list[Node]:
+    """Return the placeholders and the older nodes that a body reads, but for constants."""
+    nodes = postorder(outputs, since)
+    read = dict.fromkeys([*outputs, *(x for node in nodes for x in node.inputs)])
+    return [x for x in read if x.op is p.placeholder or (x.serial < since and x.inputs)]
+
+
+def without_idle_state(outputs: Sequence[Node], since: int) -> list[Node]:
+    """Start with zeros whatever an inner `while` loop carries in vain, so that none is kept for it.
+
+    The derivative runs such a loop again for a few of its values, and seldom for an array that it
+    only writes to.
+    """
+    used = defaultdict(set)
+    for node in postorder(outputs, since):
+        if node.op is p.result:
+            used[node.inputs[0]].add(node.params.number)
+
+    def rule(node: Node, inputs: tuple[Node, ...]) -> Node:
+        if isinstance(node.op, p.Loop) and node.params.is_while:
+            needed = node.op.open(node).with_their_state({0, *used[node]})
+            idle = set(range(node.params.carried)).difference(needed)
+            inputs = tuple(p.full(x.shape, 0, x) if i in idle else x for i, x in enumerate(inputs))
+        return updated(node, inputs)
+
+    return rebuild(outputs, rule, since=since)
 
 
 def _to_keep(node: Node, is_computed: bool) -> float:

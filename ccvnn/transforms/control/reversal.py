@@ -11,7 +11,7 @@ from ccvnn.compiler import simplify
 from ccvnn.graph import Node, Spec, postorder, substitute
 from ccvnn.primitives import Cotangent, OpenLoop, Parts, estimates
 from ccvnn.transforms.autodiff import Masked, Section, spelled_out
-from ccvnn.transforms.control.keeping import choose_kept
+from ccvnn.transforms.control.keeping import choose_kept, without_idle_state
 from ccvnn.transforms.control.undoing import Undo, undo
 
 SMALL_SHARE = 8  # writes are undone if keeping the whole array costs this many times more
@@ -51,8 +51,7 @@ def reverse_loop(node: Node, forward: OpenLoop, body: Section, cotangents: Maske
         *[g and _stack(backward, g) for g in of_slices],
         *[g and _sum(backward, g) for g in of_whole],
     ]
-    seeds = [x for g in of_sums if g for x in (g.value, g.mask) if x]
-    results = _close(forward, backward, [*backward.old, *backward.slices, *seeds])
+    results = _close(forward, backward)
     return [finish and finish(results) for finish in finishers]
 
 
@@ -105,10 +104,11 @@ def _sum(loop: OpenLoop, cotangent: Cotangent) -> Finish:
     return lambda parts: Cotangent(parts.whole[i], parts.carried[j], zeroed=True)
 
 
-def _close(forward: OpenLoop, backward: OpenLoop, cotangents: list[Node]) -> Parts:
+def _close(forward: OpenLoop, backward: OpenLoop) -> Parts:
     """Close both loops, with the first handing the second what that reads of each step."""
     count = len(forward.outputs)
     outputs = simplify([*forward.outputs, *backward.outputs], forward.since)
+    outputs = without_idle_state(outputs, forward.since)
     forward.outputs, backward.outputs = outputs[:count], outputs[count:]
 
     prices = {x: estimates.to_keep(x) + estimates.to_copy(x) for x in forward.old}
@@ -117,7 +117,7 @@ def _close(forward: OpenLoop, backward: OpenLoop, cotangents: list[Node]) -> Par
     undos = _cheap_undos(forward, backward)
     for i, each in undos.items():
         prices[forward.old[i]] = prices[forward.new[i]] = _price(each)
-    kept = choose_kept(forward.outputs, backward.outputs, forward.since, cotangents, prices)
+    kept = choose_kept(forward.outputs, backward.outputs, forward.since, prices)
 
     # The way back may carry a value too, from its last state. Then the new state is at hand, and
     # the old one is had by undoing the step's writes, or else is kept.

@@ -7,7 +7,7 @@ from ccvnn.compiler import simplify
 from ccvnn.graph import Graph, Node, next_serial, rebuild
 from ccvnn.primitives import Cotangent, estimates
 from ccvnn.transforms.autodiff import Masked, Maybe, Section, dense, spelled_out
-from ccvnn.transforms.control.keeping import choose_kept
+from ccvnn.transforms.control.keeping import choose_kept, inputs_of, without_idle_state
 from ccvnn.transforms.control.lanes import guarded, selected, stand_in, who_takes
 from ccvnn.transforms.control.undoing import shared_slots
 
@@ -30,14 +30,13 @@ class Switch(p.Switch):
         return list(map(dict(zip(likes, results, strict=True)).get, range(len(rows[0]))))
 
     def pull_masked(self, node: Node, cotangents: Masked, needed: Sequence[bool]) -> Masked:
-        since, operands = next_serial(), node.inputs[1:]
+        since, (index, *operands) = next_serial(), node.inputs
         sections = [Section.over(f, operands, needed[1:]) for f in node.params.branches]
         rows = [section.pull_masked(cotangents) for section in sections]
         reached = [i for i in range(len(operands)) if any(row[i] for row in rows)]
         spelled = [[x for i in reached for x in spelled_out(row[i], operands[i])] for row in rows]
-        seeds = [x for g in cotangents if g for x in (g.value, g.mask) if x]
         forward = [section.outputs for section in sections]
-        results = iter(_after(node, forward, _of_equal_shapes(spelled), since, seeds))
+        results = iter(_after(index, forward, _of_equal_shapes(spelled), since))
         pulled: list[Cotangent | None] = [None] * len(operands)
         for i, value, mask in zip(reached, results, results, strict=True):
             is_whole = all((g := row[i]) and g.mask is None for row in rows)
@@ -62,21 +61,20 @@ switch = Switch("switch")
 
 
 def _after(
-    node: Node, forward: list[list[Node]], backward: list[list[Node]], since: int, seeds: list[Node]
+    index: Node, forward: list[list[Node]], backward: list[list[Node]], since: int
 ) -> list[Node]:
     """Return the results of a switch between the `backward` branches, which read the `forward`.
 
-    What they keep of those comes from another switch, which the compiler merges with the node.
+    What they keep of those comes from another switch, which the compiler merges with the first.
     """
-    index, *operands = node.inputs
-    # An operand is at hand, unless a loop around this has to keep it. A small part is then better.
-    prices = {x: estimates.to_keep(x) / SMALL_SHARE for x in operands}
     branches, kept = [], []
     for first, second in zip(forward, backward, strict=True):
-        both = simplify([*first, *second], since)
-        branches.append(both[len(first) :])
-        chosen = choose_kept(both[: len(first)], branches[-1], since, seeds, prices)
-        kept.append([x for x in chosen if x not in prices])
+        both = without_idle_state(simplify([*first, *second], since), since)
+        first, second = both[: len(first)], both[len(first) :]
+        # An operand is at hand, but a loop around this would rather keep a small part of it.
+        prices = {x: estimates.to_keep(x) / SMALL_SHARE for x in inputs_of(first, since)}
+        branches.append(second)
+        kept.append([x for x in choose_kept(first, second, since, prices) if x not in prices])
     slots, places = shared_slots(index, kept, since)
     start = next_serial()
     rebuilt = [
