@@ -94,7 +94,8 @@ class Afterwards:
         if not _is_small(x, loop):
             return None
         late = [y for y in postorder([x], loop.since, recurrent) if y in varying and y.inputs]
-        needs = dict.fromkeys(y for z in late for y in z.inputs if y in recurrent and y in varying)
+        read = dict.fromkeys(y for z in late for y in z.inputs if y in recurrent and y in varying)
+        needs = [y for y in read if y not in self._sequences]
         is_work = any(node.op.form != "view" for node in late)
         if not is_work or not all(_is_small(node, loop) for node in (*late, *needs)):
             return None
