@@ -183,6 +183,8 @@ def test_slopes_on_the_way_to_overflow_and_beyond(name, dtype):
         (lambda x: 1 / (1 / x + np.exp(x)), 0.0, 1),
         (lambda x: np.log(1 / (1 + np.exp(x))), 1000.0, -1),
         (lambda x: np.log(1 + np.exp(x)), 1000.0, 1),
+        (lambda x: np.log(1 / np.exp(x * np.ones(2)).sum()), 1000.0, -1),
+        (lambda x: 1 / np.exp(-np.log(x * np.ones(2))).mean(), 0.0, 1),
         (lambda x: np.exp(x) / (1 + np.exp(x)) + x, 1000.0, 1),
     ],
 )
@@ -198,6 +200,17 @@ def test_overflow_in_a_narrower_dtype(dtype):
 
     for slope in (grad(f), forward(f)):
         assert vmap(slope)(np.array([0, 20, 100], dtype)) == pytest.approx([-0.25, 0, 0], abs=1e-8)
+
+
+@pytest.mark.parametrize("order", [1, 2])
+@pytest.mark.parametrize("total", [lambda e: e.sum(1), lambda e: e[:, 0] + e.T[1]])
+def test_overflow_behind_a_sum_or_a_view(total, order):
+    def f(x, rates):
+        return np.sum(1 / (1 + total(np.exp(x * rates))))
+
+    rates = np.array([[1, -1], [2000, 1]])
+    expected = next(derivatives(lambda x: f(x, rates[:1]), order))(0.5)
+    assert_derivative(lambda x: f(x, rates), 0.5, order, expected)
 
 
 def test_small_slopes_keep_their_digits():

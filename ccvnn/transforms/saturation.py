@@ -5,6 +5,7 @@ slope of such a function is taken in one step by what went into the exponential,
 That is a computed zero: at a pole, as in ``1 / (1 + exp(-log(x)))``, it still ends as NaN.
 """
 
+import functools
 import math
 from collections.abc import Container, Iterator
 from typing import NamedTuple
@@ -28,14 +29,19 @@ class Term(NamedTuple):
     source: Node
     outer: Slope
     inner: Slope = Slope()
+    flat: Node | None = None  # where the slope is 0, and the source's own derivative has overflowed
 
     def push(self, tangent: Node, like: Node) -> Node:
         """Return this part of the tangent of the node, given the source's."""
-        return self.inner.push(self.outer.push(p.cast(tangent, like.dtype)))
+        pushed = self.inner.push(self.outer.push(p.cast(tangent, like.dtype)))
+        return p.where(self.flat & p.equal(like, 0), 0, pushed) if self.flat else pushed
 
     def pull(self, cotangent: Cotangent) -> Cotangent:
         """Return the source's cotangent, given the node's."""
         pulled = self.inner.pull(self.outer.pull(cotangent))
+        if self.flat:  # the NaN of an infinite cotangent goes on
+            pulled = p.unbroadcast(pulled, self.source.shape)
+            pulled = Slope(only=~self.flat | p.not_equal(pulled.value, 0)).pull(pulled)
         return pulled._replace(value=p.cast(pulled.value, self.source.dtype))
 
 
@@ -43,7 +49,7 @@ def terms_of(node: Node, varying: Container[Node]) -> list[Term] | None:
     """Return the derivative of a function of what may overflow, or None for any other node."""
     operand = _overflowing_operand(node, REACH)
     if operand is None:
-        return None
+        return _terms_over_a_sum(node, varying) if node.op is p.divide else None
     terms: list[Term] = []
     for i, (x, slope) in enumerate(zip(node.inputs, node.op.slopes(node), strict=True)):
         if node.op is p.divide and _grows(x, REACH):
@@ -65,6 +71,32 @@ def _quotient_terms(node: Node, i: int, varying: Container[Node]) -> Iterator[Te
         else:
             ratio = p.where(_is_infinite(denominator), 0, ratio)
             yield Term(source, Slope(-node), Slope(ratio, only=mask))
+
+
+def _terms_over_a_sum(node: Node, varying: Container[Node]) -> list[Term] | None:
+    """No one step leads through a sum or a view, so behind those an overflow is masked out."""
+    a, b = node.inputs
+    overflow = _overflow(b, REACH)
+    if overflow is None or _overflow(a, REACH):  # a softmax is NaN wherever it overflows
+        return None
+    by_a, by_b = node.op.slopes(node)
+    terms = Term(a, by_a), Term(b, by_b, flat=overflow & _is_infinite(b))
+    return [term for term in terms if term.source in varying]
+
+
+def _overflow(x: Node, reach: int) -> Node | None:
+    """Return where an exponential of finite numbers that `x` is made from is infinite."""
+    if x.dtype.kind != "f" or not reach:
+        return None
+    if x.op in _GROWING:
+        return _is_infinite(x) & ~_is_infinite(x.inputs[0])
+    if x.op.form != "view" and x.op is not p.reduce_sum and x.op not in _PASSING:
+        return None
+    found = [each for y in x.inputs if (each := _overflow(y, reach - 1))]
+    if not found or x.op in _PASSING:
+        return functools.reduce(p.logical_or, found) if found else None
+    op = p.reduce_max if x.op is p.reduce_sum else x.op
+    return op.node([p.broadcast(found[0], x.inputs[0].shape)], *x.params)
 
 
 def _levelling_terms(node: Node, slope: Slope, varying: Container[Node]) -> Iterator[Term]:
