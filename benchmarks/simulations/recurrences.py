@@ -1,4 +1,4 @@
-"""Long loops over a few numbers, from seven fields."""
+"""Long loops over a few numbers, from eleven fields."""
 
 import math
 
@@ -9,6 +9,7 @@ from benchmarks.simulations.programs import Program
 LOG_TWO_PI = math.log(2 * math.pi)
 OSCILLATOR_STEP = 0.01
 STRING_DAMPING = 0.999
+WEATHER_STEP, ORBIT_STEP, MEMBRANE_STEP = 0.002, 0.001, 0.01
 
 
 def garch(lib, params, returns):
@@ -181,6 +182,82 @@ def holt_winters_arguments(period, steps):
     return np.array([0.2, 0.001, 0.1]), np.zeros(period), sales
 
 
+def hidden_markov(lib, means, transition, signal):
+    """The log-likelihood of a signal that hops between levels, by the forward algorithm."""
+    xp = lib.xp
+
+    def step(belief, observed):
+        joint = (belief @ transition) * xp.exp(-0.5 * (observed - means) ** 2)
+        evidence = joint.sum()
+        return joint / evidence, xp.log(evidence)
+
+    return lib.scan(step, xp.ones(len(means)) / len(means), signal)[1].sum()
+
+
+def hidden_markov_arguments(states, steps):
+    rng, means = np.random.default_rng(0), np.linspace(-3, 3, states)
+    transition = 0.9 * np.eye(states) + 0.1 * rng.dirichlet(np.ones(states), states)
+    return means, transition, rng.choice(means, steps) + rng.standard_normal(steps)
+
+
+def lorenz_96(lib, start, forcing):
+    """Lorenz's ring of weather, by the midpoint rule, forced too gently to be chaotic."""
+    xp = lib.xp
+
+    def step(x, force):
+        def slope(x):
+            return (xp.roll(x, -1) - xp.roll(x, 2)) * xp.roll(x, 1) - x + force
+
+        return x + WEATHER_STEP * slope(x + WEATHER_STEP / 2 * slope(x)), None
+
+    return lib.scan(step, start, forcing)[0]
+
+
+def lorenz_96_arguments(sites, steps):
+    return np.random.default_rng(0).standard_normal(sites), np.linspace(0.8, 1.2, steps)
+
+
+def orbits(lib, masses, places, speeds, steps):
+    """Where a few softened bodies end up under their gravity."""
+    xp = lib.xp
+
+    def step(state, h):
+        x, v = state
+        gaps = x[None] - x[:, None]
+        squares = xp.sum(gaps**2, axis=-1) + 1
+        v = v + h * xp.sum(gaps * (masses / (squares * xp.sqrt(squares)))[..., None], axis=1)
+        return (x + h * v, v), None
+
+    return lib.scan(step, (places, speeds), steps)[0][0]
+
+
+def orbits_arguments(bodies, steps):
+    rng = np.random.default_rng(0)
+    places, speeds = rng.standard_normal((2, bodies, 3))
+    return rng.uniform(0.5, 1, bodies), places, 0.3 * speeds, np.full(steps, ORBIT_STEP)
+
+
+def membrane(lib, conductances, current):
+    """The mean squared voltage of Hodgkin and Huxley's axon."""
+    exp, h = lib.xp.exp, MEMBRANE_STEP
+    sodium, potassium, leak = conductances
+
+    def step(state, drive):
+        v, m, s, n = state
+        flow = sodium * m**3 * s * (v - 115) + potassium * (n * n) ** 2 * (v + 12) + leak * (v - 11)
+        m += h * (0.1 * (25 - v) / (exp(2.5 - 0.1 * v) - 1) * (1 - m) - 4 * exp(-v / 18) * m)
+        s += h * (0.07 * exp(-v / 20) * (1 - s) - s / (exp(3 - 0.1 * v) + 1))
+        n += h * (0.01 * (10 - v) / (exp(1 - 0.1 * v) - 1) * (1 - n) - 0.125 * exp(-v / 80) * n)
+        v += h * (drive - flow)
+        return (v, m, s, n), v
+
+    return lib.xp.mean(lib.scan(step, (0.0, 0.05, 0.6, 0.32), current)[1] ** 2)
+
+
+def membrane_arguments(steps):
+    return np.array([120, 36, 0.3]), 10 + np.sin(0.002 * np.arange(steps))
+
+
 PROGRAMS = [
     Program("GARCH", garch, garch_arguments, [(100_000,), (61_337,)], (300,)),
     Program("Kalman filter", kalman, kalman_arguments, [(10_000,), (13_337,)], (300,)),
@@ -203,4 +280,29 @@ PROGRAMS = [
         (5, 300),
         "period {}, {:,} steps",
     ),
+    Program(
+        "hidden Markov model",
+        hidden_markov,
+        hidden_markov_arguments,
+        [(8, 50_000), (5, 31_337)],
+        (3, 300),
+        "{} states, {:,} steps",
+    ),
+    Program(
+        "Lorenz 96",
+        lorenz_96,
+        lorenz_96_arguments,
+        [(40, 10_000), (93, 13_337)],
+        (7, 300),
+        "{} sites, {:,} steps",
+    ),
+    Program(
+        "orbits",
+        orbits,
+        orbits_arguments,
+        [(5, 10_000), (9, 13_337)],
+        (3, 300),
+        "{} bodies, {:,} steps",
+    ),
+    Program("Hodgkin-Huxley", membrane, membrane_arguments, [(50_000,), (31_337,)], (300,)),
 ]

@@ -7,7 +7,13 @@ from numba import prange
 from numba.extending import register_jitable
 
 from benchmarks.simulations.ensembles import NEURON_STEP, ODE_TOLERANCE
-from benchmarks.simulations.recurrences import LOG_TWO_PI, OSCILLATOR_STEP, STRING_DAMPING
+from benchmarks.simulations.recurrences import (
+    LOG_TWO_PI,
+    MEMBRANE_STEP,
+    OSCILLATOR_STEP,
+    STRING_DAMPING,
+    WEATHER_STEP,
+)
 
 STATES, SENSORS = 4, 2  # of the Kalman filter; as constants, they let LLVM unroll its loops
 
@@ -144,6 +150,72 @@ def holt_winters(rates, seasons, sales):
         season = season + 1 if season + 1 < len(seasons) else 0
         total += error**2
     return total / len(sales)
+
+
+def hidden_markov(means, transition, signal):
+    n, total = len(means), 0.0
+    belief, joint = np.full(n, 1 / n), np.empty(n)
+    for t in range(len(signal)):
+        evidence = 0.0
+        for j in range(n):
+            prior = 0.0
+            for i in range(n):
+                prior += belief[i] * transition[i, j]
+            joint[j] = prior * math.exp(-0.5 * (signal[t] - means[j]) ** 2)
+            evidence += joint[j]
+        for j in range(n):
+            belief[j] = joint[j] / evidence
+        total += math.log(evidence)
+    return total
+
+
+@register_jitable(inline="always")
+def _advance_ring(out, start, x, force, h):
+    """Each array has two sites of the ring's end before it, and one of its start after it."""
+    n = len(x) - 3
+    x[0], x[1], x[n + 2] = x[n], x[n + 1], x[2]
+    for i in range(n):
+        out[i + 2] = start[i + 2] + h * ((x[i + 3] - x[i]) * x[i + 1] - x[i + 2] + force)
+
+
+def lorenz_96(start, forcing):
+    x, middle = np.zeros(len(start) + 3), np.zeros(len(start) + 3)
+    x[2:-1] = start
+    for t in range(len(forcing)):
+        _advance_ring(middle, x, x, forcing[t], WEATHER_STEP / 2)
+        _advance_ring(x, x, middle, forcing[t], WEATHER_STEP)
+    return x[2:-1]
+
+
+def orbits(masses, places, speeds, steps):
+    x, v = places.copy(), speeds.copy()
+    for h in steps:
+        for i in range(len(x)):
+            ax = ay = az = 0.0
+            for j in range(len(x)):
+                dx, dy, dz = x[j, 0] - x[i, 0], x[j, 1] - x[i, 1], x[j, 2] - x[i, 2]
+                square = dx**2 + dy**2 + dz**2 + 1
+                pull = masses[j] / (square * math.sqrt(square))
+                ax, ay, az = ax + dx * pull, ay + dy * pull, az + dz * pull
+            v[i, 0], v[i, 1], v[i, 2] = v[i, 0] + h * ax, v[i, 1] + h * ay, v[i, 2] + h * az
+        for i in range(len(x)):
+            for k in range(3):
+                x[i, k] += h * v[i, k]
+    return x
+
+
+def membrane(conductances, current):
+    sodium, potassium, leak = conductances
+    h, exp = MEMBRANE_STEP, math.exp
+    v, m, s, n, total = 0.0, 0.05, 0.6, 0.32, 0.0
+    for t in range(len(current)):
+        flow = sodium * m**3 * s * (v - 115) + potassium * (n * n) ** 2 * (v + 12) + leak * (v - 11)
+        m += h * (0.1 * (25 - v) / (exp(2.5 - 0.1 * v) - 1) * (1 - m) - 4 * exp(-v / 18) * m)
+        s += h * (0.07 * exp(-v / 20) * (1 - s) - s / (exp(3 - 0.1 * v) + 1))
+        n += h * (0.01 * (10 - v) / (exp(1 - 0.1 * v) - 1) * (1 - n) - 0.125 * exp(-v / 80) * n)
+        v += h * (current[t] - flow)
+        total += v**2
+    return total / len(current)
 
 
 def oscillators(params, force):

@@ -32,10 +32,11 @@ LEAST_SAVING = 100_000  # in a call; some thousands of calls then repay LLVM's t
 LEAST_SHARE = 0.25  # of the interpreter's time, that must be saved
 LIKELY_STEPS = 1000  # of a loop whose length is not known
 FEWEST_STEPS = 8  # of a long loop, however large each is
-MOST_OPERATIONS = 1500  # to unroll in one routine, if there is a choice
-PIECES = (16, 8, 4, 1)  # the limits on unrolling an instruction, which are tried in turn
+MOST_OPERATIONS = 1000  # to unroll in one routine, if there is a choice
+PIECES = (96, 32, 16, 8, 4, 1)  # the limits on unrolling an instruction, which are tried in turn
 CHAINED, DISPATCHED, PYTHON = 10, 30, 3000  # what the interpreter spends to start some work
 LANE_OPERATIONS = 400  # in a step of a mapped loop, over all the vectors of its tile
+LANE_POINTS = 24  # in one row of a value
 LANE_VECTORS = (4, 2, 1)  # in such a tile; several hide each other's latency
 
 
@@ -154,7 +155,7 @@ def tile_in_registers(tasks: Sequence[Task], rows: int, lanes: int, cycles: floa
         assert task.row is not None
         points = math.prod(task.extents) / rows
         dtypes = [x.node.dtype for x in task.operands] if task.form == "map" else [task.node.dtype]
-        if task.extents[task.row] != rows or points > PIECES[0]:
+        if task.extents[task.row] != rows or points > LANE_POINTS:
             return None
         if task.op is p.ensure or spelling(task.op, task.node.dtype, *dtypes):
             spelled += points

@@ -12,6 +12,7 @@ from ccvnn.cpu.native.registers import Piece
 from ccvnn.cpu.native.spellings import Spelling, library_call, spelling
 
 SHORTEST_VECTOR = 4  # fewer elements are faster as scalars, which need no shuffles
+MOST_IN_A_LINE = 16  # vectors along one axis; more would not stay in registers, and loop faster
 LONGEST_LONE_LOOP = 512  # points; past this a kernel does one op as fast, and is already compiled
 
 
@@ -41,16 +42,23 @@ class Loop(NamedTuple):
 
 def way_of(instruction: Instruction, style: Style) -> Way:
     """Return how an instruction is run."""
-    is_spelled = all(spellings_of(instruction))
+    if not all(spellings_of(instruction)):
+        return Way.CALLED
     if instruction.keeps is Keeps.OVER_TILES and instruction.form in (Form.START, Form.CONTRACT):
         return Way.CALLED  # only the interpreter knows whether this is a part's first tile
     if instruction.row is None or not style.rows_vary or instruction.extents[instruction.row] == 1:
-        most = style.most_pieces * (4 if instruction.form is Form.CONTRACT else 1)
-        if is_spelled and count_pieces(instruction, style) <= most:
+        most = style.most_pieces * (2 if instruction.form is Form.CONTRACT else 1)
+        if count_pieces(instruction, style) <= most and not _is_long_line(instruction, style):
             return Way.UNROLLED
     is_short = math.prod(instruction.extents) <= LONGEST_LONE_LOOP
     is_loop = len(instruction.statements) > 1 or (is_short and can_loop(instruction, style))
-    return Way.LOOPED if is_spelled and is_loop else Way.CALLED
+    return Way.LOOPED if is_loop else Way.CALLED
+
+
+def _is_long_line(instruction: Instruction, style: Style) -> bool:
+    axis = vector_axis(instruction, style)
+    length = 0 if axis is None else instruction.extents[axis]
+    return length > MOST_IN_A_LINE * lanes_of(instruction, style) and can_loop(instruction, style)
 
 
 def spellings_of(instruction: Instruction) -> list[Spelling | None]:
