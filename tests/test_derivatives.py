@@ -93,6 +93,11 @@ def test_one_number_with_axes_has_a_gradient(shape):
     assert_same((value, gradient), (np.full(shape, X @ X), 2 * X))
 
 
+def test_an_array_without_axes_is_still_an_array():
+    slope = grad(lambda x: x * (2 if isinstance(x, np.ndarray) else 3))
+    assert (slope(np.array(1.0)), slope(1.0)) == (2, 3)
+
+
 def test_ties_share_the_gradient():
     assert_same(grad(np.max)(np.array([1.0, 3, 3])), np.array([0, 0.5, 0.5]))
     assert grad(lambda x: np.maximum(x, x))(1.0) == 1

@@ -311,3 +311,28 @@ def test_the_view_of_a_plain_array_beside_a_traced_one(view):
         return a + b
 
     check_values(f, MIXED)
+
+
+@pytest.mark.parametrize("mode", ["raise", "warn"])
+@pytest.mark.parametrize("size", [3, 100_000])
+@pytest.mark.filterwarnings("error")
+def test_scipys_errstate_has_no_effect(mode, size):
+    def before_a_call_to_numpy(x):
+        return np.sort(special.gammaln(x))
+
+    with special.errstate(all=mode):
+        for f in (special.gammaln, before_a_call_to_numpy):
+            assert np.isinf(ccvnn.jit(f)(-np.ones(size))).all()
+
+
+@pytest.mark.parametrize("i", [np.array(1), np.int64(1)])
+def test_an_index_without_axes_gives_a_copy_only_if_it_is_an_array(i):
+    def f(x, i):
+        x = x.copy()
+        row = x[i]
+        row += 1
+        x[i, 0] += 2
+        return x
+
+    check_values(f, np.eye(2), i)
+    check_values(lambda x: f(x, i), np.eye(2))

@@ -8,6 +8,7 @@ import numpy as np
 
 from ccvnn.graph import Graph, Node
 from ccvnn.trace import Symbol, active_trace, argument, begin_operation, lift, node_of, wrap
+from ccvnn.trace.symbol import ZeroAxesSymbol
 from ccvnn.trace.tree import flatten, match, unflatten
 from ccvnn.transforms.autodiff import Section
 from ccvnn.transforms.compiled import Transformed, check_callable, transformed
@@ -32,7 +33,11 @@ class Linearized:
                 )
         self.section = Section([symbol.node for symbol in symbols])
         pairs = zip(self.section.inputs, symbols, strict=True)
-        self.primals = unflatten(self._structure, [argument(x, weak=s.weak) for x, s in pairs])
+        stand_ins = [
+            ZeroAxesSymbol(x) if type(s) is ZeroAxesSymbol else argument(x, weak=s.weak)
+            for x, s in pairs
+        ]
+        self.primals = unflatten(self._structure, stand_ins)
         result = function(*self.primals)
         if has_aux and not (isinstance(result, tuple | list) and len(result) == 2):
             raise TypeError(f"{name} with has_aux=True needs a function that returns (value, aux)")

@@ -22,7 +22,16 @@ from ccvnn.trace.functions.arguments import (
 )
 from ccvnn.trace.functions.masking import Masked, refuse
 from ccvnn.trace.registry import FUNCTIONS, implements
-from ccvnn.trace.symbol import ArraySymbol, Symbol, is_weak, lift, node_of, result_type, wrap
+from ccvnn.trace.symbol import (
+    ArraySymbol,
+    Symbol,
+    ZeroAxesSymbol,
+    is_weak,
+    lift,
+    node_of,
+    result_type,
+    wrap,
+)
 
 
 class Selection(NamedTuple):
@@ -208,15 +217,20 @@ def getitem(x: Symbol, key: Any) -> Any:
     if steps := _in_two_steps(x, key, selection):
         return getitem(getitem(x, steps[0]), steps[1])
     # With an ellipsis, even one element is a view.
-    has_ellipsis = any(each is Ellipsis for each in (key if isinstance(key, tuple) else [key]))
+    entries = key if isinstance(key, tuple) else [key]
+    has_ellipsis = any(each is Ellipsis for each in entries)
+    # An array gives a copy, even if it has no axes.
+    is_copy = any(isinstance(each, np.ndarray | ArraySymbol | ZeroAxesSymbol) for each in entries)
     if not selection.axes:
+        if is_copy:
+            return wrap(selection.view.node)
         return selection.view if has_ellipsis else selection.view.as_item()
 
     def read(view: Node) -> Node:
         table, indices, axis, _, shape = _table(selection, view)
         return p.reshape(p.gather(table, indices, axis), shape)
 
-    if any(index.shape for index in selection.indices):
+    if is_copy or any(index.shape for index in selection.indices):
         return wrap(read(selection.view.node))
     # Traced integers give a view, as plain ones do.
     view = selection.view.view_by(read, functools.partial(_assigned, selection))
