@@ -28,6 +28,7 @@ def check(function, *args):
         lambda s, k: (k * s).var(ddof=0) + s.mean() + s.min() + s.prod(),
         lambda s, k: np.sum(np.exp(-s / k) * s),
         lambda s, k: s.sum(skipna=False),
+        lambda s, k: s.std() if isinstance(s, pd.Series) else k,
         lambda s, k: np.cumsum(s) + s.clip(k, 5).abs() * (s > k).any(),
         lambda s, k: s.values[0] + s.to_numpy().sum(),
         lambda s, k: s.iloc[0] * len(s) + s.iloc[2:].std(),
@@ -79,10 +80,11 @@ def test_columns_keep_their_dtypes():
         lambda s: s + SERIES[::-1],
         lambda s: s.astype(int),
         lambda s: 0 in s,
+        lambda s: hasattr(s, "index"),
     ],
 )
 def test_what_labels_would_change_is_refused(function):
-    with pytest.raises((TypeError, ValueError, AttributeError), match=r"\.to_numpy\(\)"):
+    with pytest.raises((TypeError, ValueError), match=r"\.to_numpy\(\)"):
         ccvnn.jit(function)(SERIES)
 
 
@@ -103,6 +105,7 @@ def test_labels_go_through_transforms():
     series = pd.Series([1.0, 2, 3])
     np.testing.assert_allclose(ccvnn.grad(lambda s: s.std())(series), [-0.5, 0, 0.5])
     assert ccvnn.grad(lambda k, df: (k * df["b"]).mean())(1.0, FRAME) == 4
+    assert ccvnn.jvp(lambda s: s.std(), (series,), (W,)) == (1, 1)
     scaled = ccvnn.vmap(lambda k, s: k * s.std(), (0, None))
     np.testing.assert_allclose(scaled(W, series), W)
     np.testing.assert_array_equal(ccvnn.vmap(lambda row: row[0])(FRAME), FRAME["a"])

@@ -12,6 +12,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from ccvnn.trace._disguise import Disguise
 from ccvnn.trace.labels import Axis, Labels, library_of, split
 from ccvnn.trace.tree import flatten, map_leaves, unflatten
 
@@ -42,6 +43,13 @@ class Labelled(np.lib.mixins.NDArrayOperatorsMixin):
 
     is_labelled = True
     __array_priority__ = 1000
+    __class__ = Disguise()
+
+    def stands_for(self) -> type:
+        """Return the class that the value had outside the trace."""
+        library, is_frame = self._labels.library, len(self._labels.axes) == 2
+        name = "DataArray" if library == "xarray" else "DataFrame" if is_frame else "Series"
+        return getattr(sys.modules[library], name)
 
     def rebuilt(self, labels: bool) -> Any:
         """Return what `unflatten` gives. A row or a stack of rows no longer fits the labels."""
@@ -112,14 +120,11 @@ class Labelled(np.lib.mixins.NDArrayOperatorsMixin):
             return tuple(axis.name for axis in labels.axes)
         if name == "iloc" and labels.library == "pandas":
             return _Positions(self)
-        if labels.library == "pandas" and name in labels.columns:
-            kind = "DataFrame" if len(labels.axes) == 2 else "Series"
-            if not hasattr(getattr(sys.modules["pandas"], kind), name):
-                return self[name]
-        raise AttributeError(
-            f"`{name}` cannot be traced on a Series, a DataFrame or a DataArray. Take its "
-            ".to_numpy() first"
-        )
+        if hasattr(self.stands_for(), name):  # not an AttributeError, which `hasattr` would swallow
+            _refuse(f"`{name}`")
+        if labels.library == "pandas" and name in labels.columns + labels.left_out:
+            return self[name]
+        raise AttributeError(f"a traced {self.stands_for().__name__} has no attribute {name!r}")
 
     def __len__(self) -> int:
         return len(self._numbers)

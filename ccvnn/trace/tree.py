@@ -20,7 +20,8 @@ def _children(tree: Any) -> dict[str, Any] | None:
         return {f"[{i}]": child for i, child in enumerate(tree)}
     if isinstance(tree, dict):
         return {f"[{key!r}]": child for key, child in tree.items()}
-    if dataclasses.is_dataclass(tree) and not isinstance(tree, type):
+    is_labelled = hasattr(type(tree), "is_labelled")  # which holds one leaf, and stands for it
+    if dataclasses.is_dataclass(tree) and not isinstance(tree, type) and not is_labelled:
         names = getattr(tree, "__dict__", None) or [f.name for f in dataclasses.fields(tree)]
         return {f".{name}": getattr(tree, name) for name in names}
     return None
