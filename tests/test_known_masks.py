@@ -1,5 +1,6 @@
 """Masks that are known to be all true are dropped, and the others still keep NaNs out."""
 
+import random
 from functools import partial
 
 import numpy as np
@@ -7,10 +8,12 @@ import pytest
 
 import ccvnn
 from ccvnn import primitives as p
+from ccvnn.compiler import masks
 from ccvnn.graph import postorder
 from tests.cases.table import assigned
 from tests.checks import assert_same, check_derivatives
 from tests.test_keeping import loops_of, stacked
+from tests.test_random_nests import python_scan
 
 rng = np.random.default_rng(0)
 
@@ -120,3 +123,44 @@ def test_only_costly_work_leaves_a_long_loop():
     (cheap,), (costly,) = (loops_of(ccvnn.jit(partial(total, f)), xs) for f in (np.abs, np.log))
     assert [x.op for x in stacked(cheap)] == [p.absolute]
     assert [x.op for x in stacked(costly)] == [p.placeholder]
+
+
+def random_stencil(seed, loop):
+    """Return a loss that reads only some of the cells and the steps of a simulation."""
+    pick = random.Random(seed)
+
+    def windows():
+        length = pick.randint(1, 10)
+        return [np.s_[i : i + length] for i in pick.choices(range(11 - length), k=2)]
+
+    statements = [(pick.randrange(4), *pick.choices([0, 1], k=2), *windows()) for _ in range(2)]
+    last, heard = windows()
+
+    def loss(rates, u, v, xs):
+        def step(fields, x):
+            fields = list(fields)
+            for kind, i, j, to, source in statements:
+                moved = np.sin(fields[j][source]) * rates[to] * x
+                fields[i] = [
+                    assigned(fields[i], to, moved),
+                    assigned(fields[i], to, fields[i][to] + moved),
+                    np.where(fields[j] > 0, np.sin(fields[j] * rates), fields[i]),
+                    fields[j],
+                ][kind]
+            return tuple(fields), fields[0][heard] * x
+
+        fields, ys = loop(step, (np.sin(u), np.sin(v)), np.sin(xs), reverse=seed % 2 == 1)
+        return np.sum(ys[1:-2] ** 2) if seed % 3 else np.sum(fields[0][last] ** 2)
+
+    return ccvnn.grad(loss, (0, 1, 2, 3))
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_a_split_loop_lets_through_the_same_nans_as_its_unrolled_steps(seed, monkeypatch):
+    monkeypatch.setattr(masks, "SHORT_SHARE", 2)
+    monkeypatch.setattr(masks, "_is_worth_splitting", lambda *_: True)
+    ours, unrolled = (random_stencil(seed, loop) for loop in (ccvnn.scan, python_scan))
+    clean = np.random.default_rng(seed).normal(size=(4, 10))
+    for place in np.ndindex(clean.shape):
+        args = assigned(clean, place, np.nan)
+        np.testing.assert_allclose(ours(*args), unrolled(*args), rtol=1e-9, atol=1e-12)

@@ -25,7 +25,7 @@ def finalize(graph: Graph) -> Graph:
 def _settled(outputs: Sequence[Node], since: int) -> list[Node]:
     outputs = _merged(outputs, since)
     if since == 0 and not any(map(_is_control, postorder(outputs))):
-        return outputs
+        return list(outputs)
     if (folded := drop_known_masks(outputs, since)) != outputs:
         outputs = last_rules(folded, since)
     if (sunk := sink_sparse_sums(outputs, since, is_nested=since > 0)) != outputs:
@@ -33,7 +33,7 @@ def _settled(outputs: Sequence[Node], since: int) -> list[Node]:
     outputs = sum_within_loops(outputs, since)
     nodes = postorder(outputs, since)
     if not any(map(_is_control, nodes)):
-        return outputs
+        return list(outputs)
     return last_rules(_pruned(outputs, nodes, since), since)
 
 
