@@ -107,6 +107,9 @@ class Emitter:
             for i, piece in enumerate(inputs):
                 for pair in pieces.copies(node, i, piece, result, axis):
                     append(Form.MAP, p.copy, axis, *pair)
+        elif task.adds and node.op is p.reduce_sum and _are_alike(node, result):
+            keeps = Keeps.NOTHING  # as a map, it fuses with what it adds
+            append(Form.MAP, p.add, axis, result, result, *inputs)
         elif task.form == "fold":
             strides = window_strides(result.strides, node.params.first, node.params.slides)
             windows = result._replace(shape=inputs[0].shape, strides=strides)
@@ -256,6 +259,11 @@ class Emitter:
         step = array.strides[axis] * (array.shape[axis] // self._rows.stop)
         offset = array.offset + step * self._rows.start
         return array._replace(shape=self._cut_shape(array.shape, axis), offset=offset, step=step)
+
+
+def _are_alike(total: Node, array: Array) -> bool:
+    """Say whether a sum over the steps of a loop has the shape and the dtype of what each adds."""
+    return total.spec == total.inputs[0].spec and array.dtype == total.dtype and not array.by_part
 
 
 def _innermost(order: list[int], axis: int) -> list[int]:

@@ -22,6 +22,9 @@ Links = dict[Loop, list[tuple[int, Loop]]]  # with the bytes that pass along eac
 SMALLEST_TILED_CYCLES = 16  # an axis with no task dearer than this is left alone
 ENOUGH_ROWS = 32  # a shorter axis makes poor tiles,
 ENOUGH_BYTES = 8 << 10  # unless each of its rows is this large
+# A stencil's fields all keep to their outer axis, so that each stays in the cache of one core.
+ENOUGH_PLANES = 8
+INNER_SHARE = 0.01  # of its worth that another axis then has
 
 
 def choose_rows(tasks: list[Task], layouts: Layouts, target: Target) -> None:
@@ -73,6 +76,7 @@ def _worth(tasks: list[Task], layouts: Layouts, target: Target) -> dict[Loop, fl
     """Return how much it matters that each loop becomes the rows."""
     feeds_matmul: set[Task | None] = set()
     worth = {}
+    is_stencil = any(0 in task.shifted for task in tasks)
     for task in reversed(tasks):
         is_core = task.is_matmul or task in feeds_matmul
         if is_core:
@@ -81,8 +85,17 @@ def _worth(tasks: list[Task], layouts: Layouts, target: Target) -> dict[Loop, fl
             # What comes after the last matmul, an optimizer say, tiles well enough on its own.
             # Tiling a sum that a matmul still waits for would end the region early.
             weight = 0.1 if not is_core or (task in feeds_matmul and loop not in task.result) else 1
+            if is_stencil and not is_core and _is_inner(task, loop, layouts):
+                weight *= INNER_SHARE
             worth[task, loop] = weight * _divided_cost(task, loop, layouts, target)
     return dict(reversed(worth.items()))
+
+
+def _is_inner(task: Task, loop: int, layouts: Layouts) -> bool:
+    """Say whether a loop lies within another that has enough rows for a field."""
+    loops = [task.result[axis] for axis in memory_order(layouts[task.node])]
+    outer = next((x for x in loops if x in task.divisible), loop)
+    return outer not in (loop, None) and task.extents[outer or 0] >= ENOUGH_PLANES
 
 
 def _divided_cost(task: Task, loop: int, layouts: Layouts, target: Target) -> float:
