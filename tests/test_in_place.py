@@ -9,6 +9,7 @@ import pytest
 
 import ccvnn
 from ccvnn.compiler import schedule
+from ccvnn.compiler.in_place import seams
 from ccvnn.compiler.program import Instruction, Region, Repeat, inner, walk
 from ccvnn.cpu import tiling as cpu_tiling
 from tests.cases.table import added_at, assigned
@@ -39,7 +40,7 @@ PYTHON = SimpleNamespace(
 def random_simulation(seed):
     """Return a function of a library and three fields, which it changes in many ways."""
     pick = random.Random(seed)
-    shape = pick.choice([(70,), (300,), (9, 11), (17, 17), (40, 60), (33, 3), (9, 10, 12)])
+    shape = pick.choice([(70,), (300,), (9, 11), (17, 17), (40, 60), (33, 3), (19, 10, 12)])
 
     def windows():
         cuts = [pick.choice([0, 1, 2, 2]) if n > 3 else 0 for n in shape]
@@ -70,12 +71,27 @@ def random_simulation(seed):
             pick.randrange(len(shape)),
             pick.randint(1, 4),
         )
-        kind = pick.randrange(15 if depth < 2 else 11)
+        kind = pick.randrange(-2, 15 if depth < 2 else 11)
         bodies = [block(depth + 1) for _ in range(2 if kind > 10 else 0)]
 
         def run(lib, u, t):
             u = list(u)
             match kind:
+                case -2:
+                    wide = np.pad(u[j], 1, ["wrap", "edge", "constant", "reflect"][count - 1])
+                    near = [
+                        wide[
+                            tuple(
+                                slice(x.start, x.start + n)
+                                for x, n in zip(each, shape, strict=True)
+                            )
+                        ]
+                        for each in (a, b, c)
+                    ]
+                    u[i] = 0.3 * (near[0] + near[1] * np.cos(u[k][0])) - 0.2 * near[2]
+                case -1:
+                    shared = np.sin(u[k]) + np.roll(u[j], -1, 0)
+                    u[i], u[k] = shared / 2, (shared - np.roll(shared * u[i][..., :1], 1, axis)) / 3
                 case 0 | 1:
                     u[i] = u[i].copy()
                     u[i][to] += 0.3 * (u[j][a] - u[j][b]) - u[k][c] / 4
@@ -153,6 +169,7 @@ def check_simulation(seed, monkeypatch):
         monkeypatch.setattr(cpu_tiling, "plan_region", random_region)
     if seed % 3 == 2:
         monkeypatch.setattr(schedule, "choose_rows", random_rows)
+    monkeypatch.setattr(seams, "FEWEST_ELEMENTS", 200)
     simulate, (fields, towards) = random_simulation(seed)
     results = ccvnn.jit(lambda *fields: simulate(ccvnn, *fields))(*fields)
     for actual, expected in zip(results, simulate(PYTHON, *fields), strict=True):

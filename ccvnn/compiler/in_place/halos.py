@@ -15,7 +15,8 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from ccvnn import primitives as p
-from ccvnn.compiler.in_place.pieces import is_most
+from ccvnn.compiler.in_place.pieces import is_most, main_piece
+from ccvnn.compiler.overlays import is_zero
 from ccvnn.graph import Graph, Node, Shape, postorder, rebuild
 from ccvnn.primitives import Span, Window
 
@@ -24,17 +25,12 @@ Renamed = Callable[[Node], Node]  # gives what has become of a node
 
 
 def sum_pads(graph: Graph) -> Graph:
-    """Drop the windows that are written twice, and rearrange the sums of pads."""
-    if not any(_window(node) for node in postorder(graph.outputs)):
+    """Rearrange the sums of pads."""
+    if not any(map(main_piece, postorder(graph.outputs))):
         return graph
-    graph = _rebuilt(graph, _overwritten)
-    graph = _with_sums(graph, _sums(graph), _fill_holes)
+    graph = _with_sums(graph, _sums(graph), _as_tables_and_pads)
     sums = _sums(graph)
     return _with_sums(graph, sums, _Halos(sums).add_up)
-
-
-def _rebuilt(graph: Graph, rule: Callable[[Node, tuple[Node, ...]], Node]) -> Graph:
-    return Graph(graph.inputs, tuple(rebuild(graph.outputs, rule, {x: x for x in graph.inputs})))
 
 
 def _window(node: Node) -> Window | None:
@@ -43,12 +39,8 @@ def _window(node: Node) -> Window | None:
     return node.params.windows[1] if is_update else None
 
 
-def _is_zero(node: Node) -> bool:
-    return p.scalar_value(node.inputs[0] if node.op is p.broadcast else node) == 0
-
-
 def _is_pad(node: Node) -> bool:
-    return _window(node) is not None and _is_zero(node.inputs[0])
+    return _window(node) is not None and is_zero(node.inputs[0])
 
 
 def _is_large_pad(node: Node) -> bool:
@@ -59,19 +51,12 @@ def _pad(x: Node, window: Window, like: Node) -> Node:
     return p.assemble.update(p.full(like.shape, 0, like), window, x)
 
 
-def _overwritten(node: Node, inputs: tuple[Node, ...]) -> Node:
-    """``a[w] = x; a[w] = y`` -> ``a[w] = y``, as ``a[w] += z`` calls for"""
-    if (window := _window(node)) and _window(inputs[0]) == window:
-        return node.on((inputs[0].inputs[0], inputs[1]))
-    return node.on(inputs)
-
-
 def _is_sum(node: Node) -> bool:
     return node.op in SUMS and all(x.spec == node.spec for x in node.inputs)
 
 
 def _sums(graph: Graph) -> dict[Node, list[Node]]:
-    """Return the terms of each nest of sums that has a pad among them."""
+    """Return the terms of each nest of sums that has a large window among them."""
     nodes = postorder(graph.outputs)
     readers = Counter([*graph.outputs, *(x for node in nodes for x in node.inputs)])
     sums: dict[Node, list[Node]] = {}
@@ -79,7 +64,7 @@ def _sums(graph: Graph) -> dict[Node, list[Node]]:
         a, b = (sums.pop(x) if x in sums and readers[x] == 1 else [x] for x in node.inputs)
         a += b
         sums[node] = a
-    return {node: terms for node, terms in sums.items() if any(map(_is_pad, terms))}
+    return {node: terms for node, terms in sums.items() if any(map(main_piece, terms))}
 
 
 def _with_sums(
@@ -95,32 +80,57 @@ def _with_sums(
         new[node] = total or node.on(inputs)
         return new[node]
 
-    return _rebuilt(graph, rule) if sums else graph
+    return Graph(graph.inputs, tuple(rebuild(graph.outputs, rule, {**new}))) if sums else graph
 
 
-def _fill_holes(add: Any, terms: list[Node], new: Renamed) -> Node | None:
-    """(a with zeros at w) + (x at w among zeros) -> a with x at w"""
-    terms = list(map(new, terms))
-    holes = {_window(x): i for i, x in enumerate(terms) if _window(x) and _is_zero(x.inputs[1])}
+def _as_tables_and_pads(add: Any, terms: list[Node], new: Renamed) -> Node:
+    """Return a sum in which each window that is added to a table is a pad of its own."""
+    terms = [pad for x in terms for pad in _separated(new(x))]
+    holes = {_window(x): i for i, x in enumerate(terms) if _window(x) and is_zero(x.inputs[1])}
+    # A pad of the table's own values is the best to fill its hole, since that undoes it.
+    candidates = [(i, holes.get(_window(x))) for i, x in enumerate(terms) if _is_pad(x)]
+    pairs = [(i, j) for i, j in candidates if j is not None and not _is_pad(terms[j])]
+    pairs.sort(key=lambda pair: _besides(add, _filled(*[terms[i] for i in pair])) is None)
     filled: dict[int, Node | None] = {}
-    # A pad of the table's own values goes first, since it leaves the table as it was.
-    for is_own in True, False:
-        for i, pad in enumerate(terms):
-            window = _window(pad)
-            if window not in holes or not _is_pad(pad) or i in filled or i == holes[window]:
-                continue
-            assert window is not None
-            table, x = terms[holes[window]].inputs[0], pad.inputs[1]
-            parts = list(x.inputs) if x.op is add and _is_sum(x) else [x]
-            own = [y for y in parts if y.op is p.crop and (*y.inputs, *y.params) == (table, window)]
-            if own:
-                parts.remove(own[0])
-                filled[holes.pop(window)] = table
-                filled[i] = _pad(parts[0], window, pad) if parts else None
-            elif not is_own:
-                filled[holes.pop(window)], filled[i] = p.assemble.update(table, window, x), None
-    left = filter(None, [filled.get(i, x) for i, x in enumerate(terms)])
-    return functools.reduce(add, left) if filled else None
+    for i, j in pairs:
+        if i not in filled and j not in filled:
+            filled[i], filled[j] = None, _filled(terms[i], terms[j])
+    result = []
+    for x in filter(None, [filled.get(i, x) for i, x in enumerate(terms)]):
+        added = _besides(add, x)
+        result += (
+            [x]
+            if added is None
+            else [x.inputs[0], *(_pad(y, x.params.windows[1], x) for y in added)]
+        )
+    return functools.reduce(add, result)
+
+
+def _separated(x: Node) -> list[Node]:
+    """Return the pads that make up a few windows among zeros, unless they leave no zeros."""
+    if main_piece(x) is None or not x.op.updates(x) or not is_zero(x.inputs[0]):
+        return [x]
+    pieces, windows = x.inputs[1:], x.params.windows[1:]
+    if len(pieces) == 1 or sum(y.size for y in pieces) == x.size:
+        return [x]
+    return [_pad(y, window, x) for y, window in zip(pieces, windows, strict=True)]
+
+
+def _filled(pad: Node, hole: Node) -> Node:
+    return hole.on((hole.inputs[0], pad.inputs[1]))
+
+
+def _besides(add: Any, x: Node) -> list[Node] | None:
+    """If `x` is a table with its own values and perhaps others in a window, return those."""
+    if (window := _window(x)) is None:
+        return None
+    table, value = x.inputs
+    parts = list(value.inputs) if value.op is add and _is_sum(value) else [value]
+    for part in parts:
+        if part.op is p.crop and part.inputs[0] is table and part.params.window == window:
+            parts.remove(part)
+            return parts
+    return None
 
 
 class _Core(NamedTuple):
@@ -138,7 +148,7 @@ def _factored(x: Node) -> tuple[_Core, list[tuple[Any, float]]]:
         number = next((n for y in x.inputs if (n := p.scalar_value(y)) is not None), math.nan)
         if x.op is p.negative:
             scalings.append((p.multiply, -1.0))
-        elif x.op is p.where and mask is None and _is_zero(x.inputs[2]) and x.inputs[1] in full:
+        elif x.op is p.where and mask is None and is_zero(x.inputs[2]) and x.inputs[1] in full:
             mask = x.inputs[0]
         elif x.op is p.multiply or (x.op is p.divide and x.inputs[0] in full):
             if not math.isfinite(number) or number == 0:

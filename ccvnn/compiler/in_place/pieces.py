@@ -26,9 +26,8 @@ def main_piece(node: Node) -> int | None:
     if node.op is not p.assemble:
         return None
     _, windows, hidden_by = node.params
-    if hidden_by:  # it must lie on nothing but the table, and under nothing
-        is_main = node.op.updates(node) and not hidden_by[1] and is_most(windows[1], node)
-        return 1 if is_main else None
+    if hidden_by and (any(hidden_by[1:]) or not node.op.updates(node)):
+        return None  # it must lie on nothing but the table, and under nothing
     return next((i for i, window in enumerate(windows) if is_most(window, node)), None)
 
 
@@ -54,7 +53,7 @@ def copies(
 ) -> list[tuple[Array, Array]]:
     """Return the destinations and sources that put an input of `assemble` in its place."""
     windows = node.params.windows
-    if i == 0 and node.op.updates(node) and main_piece(node) == 1:
-        slabs = frame(node.shape, windows[1])
+    if i == 0 and node.op.updates(node) and (main := main_piece(node)):
+        slabs = frame(node.shape, windows[main])
         return [(within(result, slab, uncut), within(piece, slab, uncut)) for slab in slabs]
     return [(within(result, windows[i], uncut), piece)]

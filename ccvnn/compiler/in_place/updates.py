@@ -9,6 +9,7 @@ from typing import Any
 
 from ccvnn import primitives as p
 from ccvnn.compiler.in_place.halos import sum_pads
+from ccvnn.compiler.in_place.seams import split_at_seams
 from ccvnn.compiler.layout import base_of, is_view
 from ccvnn.graph import Graph, Node, current_source, postorder, rebuild
 
@@ -34,7 +35,7 @@ def tables_of(node: Node) -> list[Node]:
 
 def favour_updates(graph: Graph) -> Graph:
     """Make updates of sparse sums, and move the reads of a table ahead of its update."""
-    return _read_first(_add_in_place(sum_pads(graph)))
+    return _read_first(_add_in_place(sum_pads(split_at_seams(graph))))
 
 
 def _add_in_place(graph: Graph) -> Graph:

@@ -164,6 +164,8 @@ def _picked(x: Any, places: np.ndarray[Any, Any], axis: int) -> Any:
         steps = np.diff(rest)
         step = int(steps[0]) if len(steps) else 0
         length = 1 + int(np.argmax(np.append(steps != step, True)))
+        if length == 2 and steps[1:2].tolist() == [1]:  # the second belongs to the run that follows
+            step, length = 0, 1
         span = p.Span(int(rest[0]), step, length) if step else p.Span(int(rest[0]), 1, 1)
         run = p.crop(x.node, p.along(x.shape, axis, span))
         runs.append(p.broadcast(run, (*x.shape[:axis], length, *x.shape[axis + 1 :])))
