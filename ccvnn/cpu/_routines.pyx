@@ -7,7 +7,6 @@ from ccvnn.compiler.program import (
     Branch, Form, Generated, Instruction, Region, Repeat, Space, count_uses,
 )
 from ccvnn.cpu.native import engine
-from ccvnn.cpu.native.writer import Writer
 
 cdef Py_ssize_t CONTROL_WORK = 100
 
@@ -80,6 +79,8 @@ cdef class Linker:
         return 0
 
     cdef int link_generated(self, Code* code, step, Py_ssize_t rows, Py_ssize_t tile) except -1:
+        from ccvnn.cpu.native.writer import Writer  # which most programs never need
+
         cdef Control* control = <Control*>code.control
         self.uses = self.uses or count_uses(self.program.steps)
         written = Writer(step, self.program, self.uses, rows, tile)

@@ -20,7 +20,7 @@ from ccvnn.compiler.regions import Group
 from ccvnn.cpu import library, tiling
 from ccvnn.cpu.machine import Machine
 from ccvnn.cpu.native import choosing
-from ccvnn.cpu.native.writer import is_inline
+from ccvnn.cpu.native.ways import is_inline
 from ccvnn.cpu.tiled_sequences import lay_out_sequences
 from ccvnn.graph import Node
 from ccvnn.primitives import Primitive

@@ -25,8 +25,16 @@ from ccvnn.cpu import library
 from ccvnn.cpu.native import matrices
 from ccvnn.cpu.native.engine import llvm
 from ccvnn.cpu.native.spellings import spelling
-from ccvnn.cpu.native.ways import Style, Way, can_loop, count_pieces, spellings_of, way_of
-from ccvnn.cpu.native.writer import is_inline, written_into
+from ccvnn.cpu.native.ways import (
+    Style,
+    Way,
+    can_loop,
+    count_pieces,
+    is_inline,
+    spellings_of,
+    way_of,
+    written_into,
+)
 
 LEAST_SAVING = 100_000  # in a call; some thousands of calls then repay LLVM's time
 LEAST_SHARE = 0.25  # of the interpreter's time, that must be saved

@@ -7,7 +7,17 @@ from enum import Enum
 from typing import NamedTuple
 
 from ccvnn import primitives as p
-from ccvnn.compiler.program import Form, Instruction, Keeps, Statement
+from ccvnn.compiler.program import (
+    Branch,
+    Form,
+    Instruction,
+    Item,
+    Keeps,
+    Region,
+    Repeat,
+    Statement,
+    inner,
+)
 from ccvnn.cpu.native.registers import Piece
 from ccvnn.cpu.native.spellings import Spelling, library_call, spelling
 
@@ -38,6 +48,18 @@ class Loop(NamedTuple):
     extent: int
     strides: tuple[int, ...]
     is_rows: bool = False
+
+
+def is_inline(item: Item) -> bool:
+    """Say whether a step's instructions become part of the function that holds it."""
+    return isinstance(item, Branch | Repeat) or (isinstance(item, Region) and item.is_untiled)
+
+
+def written_into(item: Item) -> Iterator[Item]:
+    """Yield a step, and all within it that is written into the same function."""
+    yield item
+    for each in inner(item) if is_inline(item) else ():
+        yield from written_into(each)
 
 
 def way_of(instruction: Instruction, style: Style) -> Way:

@@ -7,11 +7,11 @@ interpreter whatever it does not do itself: large work, faults, stacks and the l
 import dataclasses
 import functools
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+from ccvnn.compiler.in_place.accesses import operands_of
 from ccvnn.compiler.program import (
-    Array,
     Branch,
     Buffer,
     Form,
@@ -20,7 +20,6 @@ from ccvnn.compiler.program import (
     Instruction,
     Item,
     Program,
-    Region,
     Repeat,
     Space,
     arrays_of,
@@ -33,7 +32,7 @@ from ccvnn.cpu.native import matrices
 from ccvnn.cpu.native.ir import Function, Value, integer
 from ccvnn.cpu.native.nests import ROWS, Nest
 from ccvnn.cpu.native.registers import BASES, POSITION, Junction, Piece, Registers
-from ccvnn.cpu.native.ways import Way, count_pieces, way_of, written_pieces
+from ccvnn.cpu.native.ways import Way, count_pieces, is_inline, way_of, written_into, written_pieces
 
 PLACE = Value("%place", "ptr")  # the interpreter's state in this thread
 CALLS = Value("%calls", "ptr")  # the linked form of `Writer.calls`
@@ -45,18 +44,6 @@ class Effects(NamedTuple):
     pieces: list[Piece]  # written, and able to stay in registers
     changed: list[Buffer]  # in memory
     read: list[Buffer]  # from memory
-
-
-def is_inline(item: Item) -> bool:
-    """Say whether a step's instructions become part of the function that holds it."""
-    return isinstance(item, Branch | Repeat) or (isinstance(item, Region) and item.is_untiled)
-
-
-def written_into(item: Item) -> Iterator[Item]:
-    """Yield a step, and all within it that is written into the same function."""
-    yield item
-    for each in inner(item) if is_inline(item) else ():
-        yield from written_into(each)
 
 
 class Writer:
@@ -363,12 +350,6 @@ def _buffers_in(item: Item) -> dict[Buffer, None]:
 
 def _changed_by(item: Item) -> list[Buffer]:
     """Return the buffers that a step itself writes or moves, leaving out what is within it."""
-    written: Sequence[Array] = ()
-    if isinstance(item, Repeat):
-        targets = [x.start.buffer for x in item.cursors if x.is_written or not x.stride]
-        return targets + [cursor.buffer for cursor in item.cursors]
-    if isinstance(item, Instruction):
-        written = item.operands[: item.results]
-    elif isinstance(item, HostCall):
-        written = item.results
-    return [x.buffer for x in written]
+    arrays, written = operands_of(item)
+    cursors = item.cursors if isinstance(item, Repeat) else []
+    return [x.buffer for x in arrays[:written]] + [cursor.buffer for cursor in cursors]
