@@ -6,6 +6,7 @@ from hypothesis import settings
 
 import ccvnn
 from ccvnn.compiler import pipeline
+from ccvnn.compiler.verify import verify as verify_program
 from ccvnn.primitives.verifier import verify
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -27,6 +28,20 @@ def verified_graphs():
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(pipeline, "finalize", verifying)
+        yield
+
+
+@pytest.fixture(autouse=True, scope="session")
+def verified_programs():
+    """So is every program, once its memory is planned."""
+    plan_memory = pipeline.plan_memory
+
+    def verifying(program):
+        verify_program(planned := plan_memory(program))
+        return planned
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(pipeline, "plan_memory", verifying)
         yield
 
 

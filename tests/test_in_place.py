@@ -8,11 +8,13 @@ import numpy as np
 import pytest
 
 import ccvnn
+from benchmarks.simulations import PROGRAMS
 from ccvnn.compiler import schedule
 from ccvnn.compiler.in_place import seams
-from ccvnn.compiler.program import Instruction, Region, Repeat, inner, walk
+from ccvnn.compiler.program import Branch, Instruction, Region, Repeat, inner, walk
 from ccvnn.cpu import tiling as cpu_tiling
 from tests.cases.table import added_at, assigned
+from tests.checks import assert_same
 from tests.test_compiler import program_of
 
 
@@ -268,6 +270,11 @@ def read_in_a_branch(a, i, x):
     return assigned(a, (i, 0), ccvnn.cond(x > 0, lambda: a[i - 1, 0] * x, lambda: a[0, 1]))
 
 
+def column_and_row(a, i, x):
+    corner = assigned(a[:8], np.s_[:, 0], a[:8, 1] * x)
+    return assigned(assigned(a, np.s_[:8], corner), np.s_[-1], corner[2])
+
+
 def late_reader(a, i, x):
     total = np.sum(np.tanh(np.cumsum(np.tanh(a[i] * np.ones((20, 1))), 0)))
     a = conditional(a, i, x)
@@ -277,6 +284,7 @@ def late_reader(a, i, x):
 WRITES = [
     *(conditional, either, nested_conditions, selected, ring, swap, read_the_old_last, table),
     *(table_with_conditions, search, read_in_a_loop, read_in_a_branch, late_reader),
+    column_and_row,
 ]
 KEEPS_TABLES = {search}  # in reverse mode
 
@@ -301,3 +309,79 @@ def test_a_step_touches_only_what_it_writes(write, is_gradient):
         args, towards = ((rng.normal(size=(70, 4)), rng.normal(size=70)) for _ in range(2))
         slope = sum(np.sum(g * t) for g, t in zip(function(*args), towards, strict=True))
         assert slope == pytest.approx(ccvnn.jvp(loss, args, towards)[1], rel=1e-9)
+
+
+@pytest.mark.parametrize("heavy", [np.tanh, lambda a: np.roll(a, 1, 0), lambda a: a / np.sum(a)])
+def test_an_arm_that_changes_everything_costs_the_others_nothing(heavy):
+    def run(lib, a, xs):
+        def step(a, i):
+            return lib.cond(i % 9 == 0, heavy, lambda a: assigned(a, i, xs[i]), a), None
+
+        return lib.scan(step, a, np.arange(len(xs)))[0]
+
+    args = np.random.default_rng(0).random((500, 4)), np.linspace(1, 2, 30)
+    steps = program_of(lambda *args: run(ccvnn, *args), *args).steps
+    (branch,) = (step for step in walk(steps) if isinstance(step, Branch))
+    assert touched(branch.bodies[0]) == 32
+    assert_same(ccvnn.jit(lambda *args: run(ccvnn, *args))(*args), run(PYTHON, *args), slack=100)
+
+
+def passes(function, *args):
+    """Return, for each tiled region of the last loop, its rows and the names of its ops."""
+    loop = [x for x in walk(program_of(function, *args).steps) if isinstance(x, Repeat)][-1]
+    regions = [x for x in walk(loop.body) if isinstance(x, Region)]
+    field = max(x.nbytes for x in args)
+    assert all(touched([x]) < field / 8 for x in regions if x.parts == 1)
+    return [
+        (x.rows, {s.op.name for y in walk([x]) if isinstance(y, Instruction) for s in y.statements})
+        for x in regions
+        if x.parts > 1
+    ]
+
+
+@pytest.mark.parametrize(
+    ("name", "size", "forwards", "backwards"),
+    [("heat_2d", 3, 1, 2), ("heat_3d", 1, 1, 3), ("fdtd_2d", 1, 2, 4), ("fdtd_3d", 1, 2, 4)],
+)
+def test_a_stencil_makes_few_passes_along_its_outer_axis(name, size, forwards, backwards):
+    program = PROGRAMS[name]
+    *shape, _ = program.sizes[size]
+    args = [
+        np.empty(shape) if x.ndim > 1 else x for x in program.arguments(*program.small[:-1], 12)
+    ]
+    regions = passes(program.in_ccvnn(), *args)
+    assert len(regions) == forwards
+    assert all(shape[0] - 2 <= rows <= shape[0] and "copy" not in ops for rows, ops in regions)
+    regions = passes(program.in_ccvnn(gradient=True), *args)
+    assert len(regions) <= backwards
+    assert all(shape[0] - 2 <= rows <= shape[0] for rows, _ in regions)
+
+
+def rolled(u):
+    return sum(np.roll(u, shift, axis) for shift in (1, -1) for axis in (0, 1))
+
+
+def padded(u):
+    wide = np.pad(u, 1, "wrap")
+    return wide[2:, 1:-1] + wide[:-2, 1:-1] + wide[1:-1, 2:] + wide[1:-1, :-2]
+
+
+@pytest.mark.parametrize("neighbours", [rolled, padded])
+def test_a_periodic_stencil_is_one_pass(neighbours):
+    def diffuse(u):
+        return each(10, lambda u, _: 0.6 * u + 0.1 * neighbours(u), u)
+
+    assert [rows for rows, _ in passes(diffuse, np.empty((300, 400)))] == [298]
+    assert program_of(diffuse, np.empty((300, 400))).arena_bytes < 1.1 * 300 * 400 * 8
+
+
+def test_three_levels_of_a_wave_take_two_buffers_and_no_copy():
+    def step(state, _):
+        before, now = state
+        return now, assigned(now, np.s_[1:-1], now[2:] + now[:-2] - before[1:-1])
+
+    args = np.ones(100_000), np.ones(100_000)
+    for count in 10, 11:
+        function = lambda *state, count=count: each(count, step, state)  # noqa: E731
+        assert [ops for _, ops in passes(function, *args)] == [{"add", "subtract"}]
+        assert program_of(function, *args).arena_bytes < 1000

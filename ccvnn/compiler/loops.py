@@ -7,6 +7,7 @@ import math
 from typing import TYPE_CHECKING
 
 from ccvnn import primitives as p
+from ccvnn.compiler.in_place.arms import stage_arms
 from ccvnn.compiler.in_place.carrying import merge_carried, rotations
 from ccvnn.compiler.in_place.frames import hoist_frames
 from ccvnn.compiler.in_place.merging import SMALL_BYTES, rename
@@ -84,6 +85,7 @@ class LoopLowering:
         old, new, body = self._old, self._new, self._body
         self._outside.update(count_uses([*body.before.list, *body.after.list]))
         self._outside.update(x.buffer for x in (*old, *new))
+        stage_arms(steps, {x.buffer for x in old}, self._outside, body.target)
         may_rotate = self._repeat.length is not None
         replaced = merge_carried(steps, old, new, self._outside, may_rotate=may_rotate)
         return rotations([x.buffer for x in old], [x.buffer for x in new], replaced)

@@ -10,7 +10,6 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 
 from ccvnn import primitives as p
-from ccvnn.compiler.in_place.pieces import main_piece
 from ccvnn.compiler.in_place.updates import tables_of
 from ccvnn.compiler.layout import Layouts, base_of
 from ccvnn.compiler.tasks import Operand, Task, upstream
@@ -34,8 +33,14 @@ def group_into_regions(tasks: list[Task]) -> list[Group]:
         task: [(x.producer, _shared_rows(task, x)) for x in task.operands if x.producer]
         for task in tasks
     }
-    waits = _waits(tasks)
-    level = _levels({task: [*edges[task], *waits.get(task, ())] for task in tasks})
+    readers: dict[Node, list[Task]] = defaultdict(list)
+    for task in tasks:
+        for table in tables_of(task.node) if task.row is None else ():  # let it be the last to read
+            earlier = readers.pop(table, [])
+            edges[task] += [(other, 0 if other.row is None else None) for other in earlier]
+        for x in task.operands:
+            readers[base_of(x.node)].append(task)
+    level = _levels(edges)
 
     leader = {task: task for task in tasks}
 
@@ -60,30 +65,7 @@ def group_into_regions(tasks: list[Task]) -> list[Group]:
             group.rows = math.gcd(group.rows, task.extents[task.row], *shared)
         group.tasks.append(task)
         group.level = level[task]
-    return sorted(groups.values(), key=lambda x: (x.level, any(task in waits for task in x.tasks)))
-
-
-def _waits(tasks: list[Task]) -> dict[Task, list[tuple[Task, int | None]]]:
-    """Return the earlier readers of each update's table, so that the update can be the last.
-
-    It does not wait if it is to pass over the table anyway: to write most of it, or to make it.
-    """
-    waits: dict[Task, list[tuple[Task, int | None]]] = {}
-    readers: dict[Node, list[Task]] = defaultdict(list)
-    tiled = {
-        task.node for task in tasks if task.row is not None and not task.node.op.updates(task.node)
-    }
-    for task in tasks:
-        is_whole = task.row is None
-        for table in tables_of(task.node):
-            if is_whole or (table not in tiled and main_piece(task.node) is None):
-                waits.setdefault(task, []).extend(
-                    (other, 0 if (other.row is None) == is_whole else None)
-                    for other in readers.pop(table, [])
-                )
-        for x in task.operands:
-            readers[base_of(x.node)].append(task)
-    return waits
+    return list(groups.values())
 
 
 def as_one_region(tasks: list[Task], outputs: Collection[Node], layouts: Layouts) -> Group | None:

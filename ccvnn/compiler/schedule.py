@@ -12,7 +12,7 @@ from ccvnn.compiler.regions import Group, as_one_region, group_into_regions
 from ccvnn.compiler.rows import choose_rows, each_axis
 from ccvnn.compiler.siblings import join_siblings
 from ccvnn.compiler.target import Target
-from ccvnn.compiler.tasks import Task, make_tasks
+from ccvnn.compiler.tasks import Task, leave_updates_whole, make_tasks
 from ccvnn.graph import Graph, Node, current_source, postorder
 from ccvnn.primitives import Strides
 
@@ -33,7 +33,9 @@ def schedule(
 ) -> Schedule:
     """Schedule a graph. A nested one writes its outputs in C order."""
     graph, layouts = lay_out(favour_updates(graph), strides, dense_outputs=is_nested)
-    return _in_regions(graph, layouts, make_tasks(graph, layouts, target), target)
+    tasks = make_tasks(graph, layouts, target)
+    leave_updates_whole(tasks, owns_inputs=is_nested)
+    return _in_regions(graph, layouts, tasks, target)
 
 
 def _in_regions(graph: Graph, layouts: Layouts, tasks: list[Task], target: Target) -> Schedule:
@@ -74,6 +76,7 @@ def schedule_loop(node: Node, strides: Sequence[Strides], target: Target) -> Sch
                     graph, layouts, merge_products([group], graph), rows_are_independent=True
                 )
         tasks = fresh_tasks()
+    leave_updates_whole(tasks, owns_inputs=True)
     return _in_regions(graph, layouts, tasks, target)
 
 

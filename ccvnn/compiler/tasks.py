@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from ccvnn import primitives as p
 from ccvnn.compiler.in_place.pieces import main_piece
+from ccvnn.compiler.in_place.updates import SMALL_SHARE, tables_of
 from ccvnn.compiler.layout import Layouts, base_of, is_view
 from ccvnn.compiler.target import Target
 from ccvnn.graph import Graph, Node, Shape, postorder
@@ -94,9 +95,6 @@ def _task(node: Node, producers: dict[Node, Task], layouts: Layouts, target: Tar
     cycles = target.cycles(op, max(steps, node.size), itemsize)
     task = Task(node, op.form, scalar_op, loops.extents, loops.result, operands, divisible, cycles)
     task.shifted = shifted
-    source = operands[0].producer if op is p.copy else None
-    if source and source.node.op.updates(source.node) and not source.divisible:
-        divisible.clear()  # the two may come to share their memory
     if len(loops.extents) > 1 and divisible:
         arrays = [(node, loops.result), *[(x.node, x.axes) for x in operands]]
         largest = max(x.size for x, _ in arrays)
@@ -111,6 +109,29 @@ def _task(node: Node, producers: dict[Node, Task], layouts: Layouts, target: Tar
             if largest // loops.extents[loop] * target.narrowest_tile > target.largest_tile:
                 divisible.remove(loop)
     return task
+
+
+def leave_updates_whole(tasks: list[Task], *, owns_inputs: bool) -> None:
+    """Keep out of tiles the copies and small updates of tables that are not made tile by tile.
+
+    They will take over their table's memory, which leaves them little to do. An input's memory can
+    be taken only if the graph `owns_inputs`.
+    """
+    for task in tasks:
+        node = task.node
+        if node.op is p.copy:
+            is_small = base_of(node.inputs[0]).size == node.size
+        else:
+            is_update = task.form == "assemble" and bool(tables_of(node))
+            is_small = is_update and sum(x.size for x in node.inputs[1:]) * SMALL_SHARE <= node.size
+        if not is_small:
+            continue
+        if source := task.operands[0].producer:
+            is_whole = bool(source.shifted) or not source.divisible
+        else:
+            is_whole = owns_inputs and base_of(node.inputs[0]).op is p.placeholder
+        if is_whole:
+            task.divisible.clear()
 
 
 def upstream(operand: Operand, loop: int | None) -> tuple[int, int] | None:

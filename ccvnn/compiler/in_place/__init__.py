@@ -8,5 +8,6 @@ input, and change the copy. These passes make that copy needless, and then remov
 - In a region, `pieces` has a large window computed in its place.
 - On instructions, `merging` gives a copy the buffer of its source, where `accesses` finds that
   nobody could tell. `carrying` does the same for the old and new values of a loop, and `commit` for
-  variables. `frames` takes out of a loop the copies that are left and never change.
+  variables. `arms` keeps one arm of a branch from spoiling that for the others, and `frames` takes
+  out of a loop the copies that are left and never change.
 """

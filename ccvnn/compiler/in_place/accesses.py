@@ -106,7 +106,8 @@ def _repeated(row: Array, count: int) -> Array:
 
 def overlap(a: Array, b: Array) -> bool:
     """Say whether two arrays might share a byte, were their buffers the same."""
-    return bool(np.may_share_memory(_addresses(a), _addresses(b), max_work=HARDEST_OVERLAP))
+    arrays = _addresses(a), _addresses(b)
+    return np.may_share_memory(*arrays, max_work=HARDEST_OVERLAP)  # type: ignore[arg-type]
 
 
 def _addresses(array: Array) -> np.ndarray:

@@ -19,7 +19,8 @@ def write_in_place(program: Program, pairs: Pairs) -> Pairs:
         return pairs
     safe = _safe_from(program)
     merger = Merger(program.steps, [x.buffer for pair in pairs for x in pair])
-    left, committing = [], set()
+    left: Pairs = []
+    committing: set[int] = set()  # the identities of regions
     for old, new in pairs:
         places = [x.place for x in merger.writes[new.buffer]]
         is_safe = all(x.order >= safe.get(id(x.region), x.order + 1) for x in places)

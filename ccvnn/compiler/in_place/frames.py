@@ -39,9 +39,9 @@ def hoist_frames(
 
     hoisted = {}
     for place, item in candidates:
-        ours, source = (Access(place, x, x is item.operands[0]) for x in item.operands)
-        others = [*writes[ours.array.buffer], *writes[source.array.buffer]]
+        ours, theirs = (Access(place, x, x is item.operands[0]) for x in item.operands)
+        others = [*writes[ours.array.buffer], *writes[theirs.array.buffer]]
         if len(others) <= MOST_WRITES and sum(map(ours.meets, others)) == 1:
-            hoisted[id(item)] = Instruction.copy(ours.whole, source.whole)
+            hoisted[id(item)] = Instruction.copy(ours.whole, theirs.whole)
     rename(steps, {}, hoisted)
     return list(hoisted.values())

@@ -7,7 +7,7 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from ccvnn import primitives as p
-from ccvnn.compiler.in_place.accesses import Access, Place, accesses, places
+from ccvnn.compiler.in_place.accesses import Access, accesses, places
 from ccvnn.compiler.program import (
     Array,
     Branch,
@@ -71,19 +71,25 @@ class Merger:
                 return  # it is better off in registers
         self.merge(source, destination, into=destination)
 
-    def merge(self, first: Buffer, second: Buffer, into: Buffer) -> bool:
-        """Make one of two buffers if `second` can follow `first`, and say whether it can.
+    def can_follow(self, first: Buffer, second: Buffer) -> bool:
+        """Say whether the steps would do the same if two buffers were one.
 
-        The steps must leave nothing in `first` for later ones, and find nothing in `second`.
+        They must leave nothing in `first` for later steps, and find nothing in `second`.
         """
         is_alike = (first.space is Space.SCRATCH) == (second.space is Space.SCRATCH)
         if first is second or first.size != second.size or not is_alike:
             return False
-        copies = {x.place[:2] for x in self.reads[first] if self._copies_to(x.place, second)}
-        for access in (*self.reads[first], *self.writes[first]):
-            if access.place[:2] not in self._needless and not self._is_done(access, second, copies):
-                return False
-        self._needless |= copies
+        copies = self._copies_between(first, second)
+        return all(
+            access.place[:2] in self._needless or self._is_done(access, second, copies)
+            for access in (*self.reads[first], *self.writes[first])
+        )
+
+    def merge(self, first: Buffer, second: Buffer, into: Buffer) -> bool:
+        """Make one of two buffers if `second` can follow `first`, and say whether it can."""
+        if not self.can_follow(first, second):
+            return False
+        self._needless |= self._copies_between(first, second)
         for lists in (self.reads, self.writes):
             fewer, more = sorted([lists.pop(first, []), lists.pop(second, [])], key=len)
             for access in fewer:
@@ -100,9 +106,10 @@ class Merger:
         """Rename the merged buffers, and drop the copies between them."""
         rename(self._steps, {buffer: self.name(buffer) for buffer in self._names})
 
-    def _copies_to(self, place: Place, buffer: Buffer) -> bool:
-        item = place.instruction
-        return bool(item and keeps_places(item) and self.name(item.operands[0].buffer) is buffer)
+    def _copies_between(self, first: Buffer, second: Buffer) -> set[tuple[int, int]]:
+        readers = [(x.place[:2], x.place.instruction) for x in self.reads[first]]
+        copies = [(at, x.operands[0].buffer) for at, x in readers if x and keeps_places(x)]
+        return {at for at, destination in copies if self.name(destination) is second}
 
     def _is_done(self, access: Access, second: Buffer, copies: set[tuple[int, int]]) -> bool:
         """Say whether an access would come before every write to `second` that bears on it."""

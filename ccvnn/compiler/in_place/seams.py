@@ -87,14 +87,14 @@ class _Splitter:
                     else:
                         found.append(self._between[x])
         elif node.op is p.crop and is_open and self._is_looked_into(node):
-            if x := self._between.get(node.inputs[0]):
-                found.append(_moved(x, node.params.window, -1))
+            if core := self._between.get(node.inputs[0]):
+                found.append(_moved(core, node.params.window, -1))
         elif _is_copied(node) and is_open:
             main = main_piece(node) or 0
             window = node.params.windows[main]
             found.append(_box(window))
-            if x := self._between.get(node.inputs[main]):
-                found.append(_moved(x, window, 1))
+            if core := self._between.get(node.inputs[main]):
+                found.append(_moved(core, window, 1))
         if found:
             self._between[node] = _common([_box(p.whole(node.shape)), *found])
 
