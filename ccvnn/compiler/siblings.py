@@ -18,7 +18,7 @@ LEFT_OVER_SHARE = 8  # and this many times as many must run side by side
 
 def join_siblings(groups: list[Group]) -> list[Group]:
     """Return the regions in order, with each family of siblings as one."""
-    if not any(task.shifted for group in groups for task in group.tasks):
+    if not any(task.row in task.shifted for group in groups for task in group.tasks):
         return groups
     families: list[list[Group]] = []
     by_level: dict[int, list[list[Group]]] = defaultdict(list)
