@@ -39,7 +39,8 @@ LIKELY_STEPS = 16  # of a loop whose length is not known, for the cost model
 class LoopLowering:
     """The steps for one loop.
 
-    Its body reaches what moves from step to step through cursors.
+    Its body reaches each step's part of a sequence through a cursor. It is lowered with a buffer
+    for each old value and one for each new, which `carrying` then merges or sets to trade places.
     """
 
     def __init__(
@@ -59,6 +60,7 @@ class LoopLowering:
         outputs = [*self._new, *[self._stepping(x, is_written=True) for x in stacked], *sums]
         inputs = [*self._old, *slices, *fixed]
         self._outside = {x.buffer for x in (*inputs, *outputs)}
+        self._numbers: dict[Buffer, int] = {}  # of the old values
         plan = schedule_loop(node, [x.strides for x in inputs], outer.target)
         whole = node.op.inputs_of(node, plan.graph.inputs).whole
         self._body = outer.nested(plan, inputs, outputs, {*whole})
@@ -85,7 +87,8 @@ class LoopLowering:
         old, new, body = self._old, self._new, self._body
         self._outside.update(count_uses([*body.before.list, *body.after.list]))
         self._outside.update(x.buffer for x in (*old, *new))
-        stage_arms(steps, {x.buffer for x in old}, self._outside, body.target)
+        self._numbers = {x.buffer: i for i, x in enumerate(old)}
+        stage_arms(steps, self._numbers, self._outside, body.target)
         may_rotate = self._repeat.length is not None
         replaced = merge_carried(steps, old, new, self._outside, may_rotate=may_rotate)
         return rotations([x.buffer for x in old], [x.buffer for x in new], replaced)
@@ -98,35 +101,21 @@ class LoopLowering:
         return dict(zip(cycle, cursors, strict=True))
 
     def _around_regions(self) -> Repeat:
-        body, repeat, storage = self._body, self._repeat, self._storage
+        body, repeat = self._body, self._repeat
         body.run()
-        number = {x.buffer: i for i, x in enumerate(self._old)}
-        names: dict[Buffer, Buffer] = {}
         cycles = self._merge(body.steps.list)
-        partners = {x[1]: x[0] for x in cycles if len(x) == 2 and x[1] not in number}
+        partners = {x[1]: x[0] for x in cycles if len(x) == 2 and x[1] not in self._numbers}
         frames = hoist_frames(body.steps.list, partners, self._outside)
-        starts: dict[Buffer, Buffer] = {}
         body.steps.append()
+        names: dict[Buffer, Buffer] = {}
+        starts: dict[Buffer, Buffer] = {}
         for cycle in cycles:
-            i = number[cycle[0]]
-            old, last = self._old[i], self._last[i]
-            if old.buffer.size <= SMALL_BYTES:
-                body.before.copy(old, self._first[i])
-                if len(cycle) > 1:
-                    body.steps.copy(old, self._new[i])
-                self._leave.copy(last, old)
-                continue
-            # If the number of steps is known, the last one leaves each value in its result.
-            places = [self._last[number[x]] if x in number else storage.like(old) for x in cycle]
-            turns = -(repeat.length or 0) % len(cycle)
-            places = places[turns:] + places[:turns]
-            for buffer, place in zip(cycle, places, strict=True):
-                starts[buffer] = place.buffer
-                if buffer in number:
-                    body.before.copy(place, self._first[number[buffer]])
-            names |= self._rotate(cycle, places) if len(cycle) > 1 else {old.buffer: last.buffer}
-            if len(cycle) > 1 and repeat.length is None:
-                self._leave.copy(last, old._replace(buffer=names[old.buffer]))
+            if cycle[0].size <= SMALL_BYTES:
+                self._carry_small(self._numbers[cycle[0]], is_in_place=len(cycle) == 1)
+            else:
+                places = self._start(cycle)
+                starts |= {x: place.buffer for x, place in zip(cycle, places, strict=True)}
+                names |= self._carry_large(cycle, places)
         if frames:
             rename(frames, starts)
             body.before.untiled().instructions += frames
@@ -135,6 +124,37 @@ class LoopLowering:
             repeat.test, repeat.flag = self._any(self._old[0], Space.ARENA, None)
         rename([repeat], names)
         return repeat
+
+    def _carry_small(self, i: int, *, is_in_place: bool) -> None:
+        """Keep a value in a place of its own, which a back end may turn into registers."""
+        self._body.before.copy(self._old[i], self._first[i])
+        if not is_in_place:
+            self._body.steps.copy(self._old[i], self._new[i])
+        self._leave.copy(self._last[i], self._old[i])
+
+    def _start(self, cycle: list[Buffer]) -> list[Array]:
+        """Return where a cycle of buffers starts, and have the first values put there.
+
+        If the number of steps is known, the last one then leaves each value in its result.
+        """
+        numbers = [self._numbers.get(buffer) for buffer in cycle]
+        like = self._old[self._numbers[cycle[0]]]
+        ends = [self._storage.like(like) if i is None else self._last[i] for i in numbers]
+        turns = -(self._repeat.length or 0) % len(cycle)
+        places = ends[turns:] + ends[:turns]
+        for i, place in zip(numbers, places, strict=True):
+            if i is not None:
+                self._body.before.copy(place, self._first[i])
+        return places
+
+    def _carry_large(self, cycle: list[Buffer], places: list[Array]) -> dict[Buffer, Buffer]:
+        """Return what the body is to name instead of a cycle of buffers."""
+        if len(cycle) == 1:
+            return {cycle[0]: places[0].buffer}
+        cursors = self._rotate(cycle, places)
+        if self._repeat.length is None:
+            self._leave.copy(places[0], places[0]._replace(buffer=cursors[cycle[0]]))
+        return cursors
 
     def _within_tiles(self) -> Region:
         body, repeat, graph = self._body, self._repeat, self._body.plan.graph
@@ -152,7 +172,8 @@ class LoopLowering:
         for i, (first, last) in enumerate(zip(self._first, self._last, strict=True)):
             task = task_of[graph.outputs[i]]
             axis = None if task.row is None else task.result.index(task.row)
-            old, new = self._old[i], self._new[i] = [emitter.slot(task.node, axis) for _ in "on"]
+            old, new = emitter.slot(task.node, axis), emitter.slot(task.node, axis)
+            self._old[i], self._new[i] = old, new
             if axis is None:
                 body.storage.put(graph.inputs[i], old.buffer)
                 body.storage.put(task.node, new.buffer)
@@ -166,10 +187,9 @@ class LoopLowering:
         body.emit(emitter, group.tasks)
         body.add_up(emitter)
 
-        number = {x.buffer: i for i, x in enumerate(self._old)}
         names: dict[Buffer, Buffer] = {}
         for cycle in self._merge([Region(instructions=region.instructions)]):
-            i = number[cycle[0]]
+            i = self._numbers[cycle[0]]
             old = self._old[i]
             if len(cycle) > 1 and old.buffer.size > SMALL_BYTES:
                 names |= self._rotate(cycle, [old._replace(buffer=x) for x in cycle])
@@ -180,7 +200,8 @@ class LoopLowering:
         repeat.body, cursors = [*region.instructions], repeat.cursors
         region.instructions = [repeat, *leave]
         rename(region.instructions, names)
-        repeat.cursors, region.instructions[:0] = cursors, enter
+        repeat.cursors = cursors  # which start at the buffers that they stand for
+        region.instructions[:0] = enter
         return region
 
     def _any(self, flags: Array, space: Space, row: int | None) -> tuple[list[Instruction], Array]:

@@ -117,6 +117,9 @@ class Merger:
             if write.place.step > access.place.step:
                 break
             at = write.place[:2]
+            is_later = at > access.place[:2] and not write.is_tiled
+            if is_later and (count > MOST_COMPARISONS or not _sweeps(access)):
+                break  # these could only make a stencil of it
             if at in self._needless or (at in copies and not access.is_write):
                 continue
             if count > MOST_COMPARISONS or not _is_unaffected(access, write):
@@ -143,24 +146,25 @@ def _is_unaffected(access: Access, write: Access) -> bool:
         is_apart = not write.is_tiled or (writer.form is Form.MAP and write.array.step != 0)
         if is_apart and access.place.order < write.place.order:
             return True
-    if not access.meets(write):
+    is_first = access.place.order < write.place.order and not _is_stencil(access, write)
+    if is_first and not (write.is_tiled and access.crosses(write)):
         return True
-    if access.place.order >= write.place.order or _is_stencil(reader, access, writer, write):
+    return not access.meets(write)
+
+
+def _is_stencil(read: Access, write: Access) -> bool:
+    """Say whether a map reads the neighbours of what another writes. In one buffer they would be
+    two passes, so they are better off with two."""
+    is_shifted = read.array.shape == write.array.shape and read.array.strides == write.array.strides
+    return is_shifted and _sweeps(read) and _sweeps(write)
+
+
+def _sweeps(access: Access) -> bool:
+    """Say whether an access is that of arithmetic on most of a large buffer."""
+    item, size = access.place.instruction, access.array.buffer.size
+    if item is None or item.form is not Form.MAP or item.is_copy or size <= SMALL_BYTES:
         return False
-    return not (write.is_tiled and access.crosses(write))
-
-
-def _is_stencil(reader: Instruction, read: Access, writer: Instruction, write: Access) -> bool:
-    """Say whether a map reads the neighbours of what another writes. Apart they would be two
-    passes, so they are better off with two buffers."""
-    is_most = 2 * math.prod(write.whole.shape) * write.array.dtype.itemsize
-    return (
-        reader.form is writer.form is Form.MAP
-        and reader.extents == writer.extents
-        and not reader.is_copy
-        and is_most >= write.array.buffer.size > SMALL_BYTES
-        and read.array.strides == write.array.strides
-    )
+    return 2 * math.prod(access.whole.shape) * access.array.dtype.itemsize >= size
 
 
 def merge_copies(steps: list[Step], outside: Collection[Buffer]) -> None:
