@@ -443,3 +443,13 @@ def test_a_select_fails_only_for_the_examples_that_take_the_branch():
     look_up = vmap(lambda i, x: cond(i != 7, lambda: x[i], lambda: 0.0), (0, None))
     with pytest.raises(IndexError, match="index 5"):
         look_up(np.array([7, 5]), np.ones(3))
+
+
+@pytest.mark.parametrize("transform", [ccvnn.jit, ccvnn.value_and_grad])
+def test_a_state_that_never_changes_is_no_result_of_an_endless_loop(transform):
+    def stuck(x):
+        return ccvnn.while_loop(lambda s: s[0] > 0, lambda s: (s[0], s[1] + 1), (x, 0), max_steps=9)
+
+    with pytest.raises(RuntimeError, match="max_steps"):
+        transform(lambda x: stuck(x)[0])(1.0)
+    assert ccvnn.jit(lambda x: stuck(x)[0])(-1.0) == -1

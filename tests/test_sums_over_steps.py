@@ -56,3 +56,44 @@ def test_derivatives():
         return np.sum((trajectory(rate, DATA[:40])[1] - DATA[40:80]) ** 2)
 
     check_derivatives(ccvnn.vmap(loss), np.linspace(0.1, 0.9, 40), order=1)
+
+
+def _added(total, term):
+    return total + term.astype(float)
+
+
+def _by_scan(term):
+    return lambda p, x: ccvnn.scan(lambda s, e: (_added(s, term(p, e, s)), None), 0.0, x)[0]
+
+
+def _by_while(p, x):
+    def step(state):
+        return state[0] + 1, _added(state[1], p[0] * x[state[0]])
+
+    return ccvnn.while_loop(lambda state: state[0] < len(x), step, (0, 0.0))[1]
+
+
+def _by_two_scans(p, x):
+    def row(total, xs):
+        return total + _by_scan(lambda p, e, s: p[(s < 0).astype(int)] * e)(p, xs), None
+
+    return ccvnn.scan(row, 0.0, x.reshape(-1, 4))[0]
+
+
+READS = {
+    "plain": _by_scan(lambda p, e, s: p[0] * e),
+    "in a branch": _by_scan(lambda p, e, s: ccvnn.cond(s >= 0, lambda: p[0] * e, lambda: e)),
+    "at an index": _by_scan(lambda p, e, s: p[(s < 0).astype(int)] * e),
+    "in a product": _by_scan(lambda p, e, s: p @ np.where(np.arange(len(p)) > s, e, e)),
+    "in a while loop": _by_while,
+    "in an inner loop": _by_two_scans,
+}
+
+
+@pytest.mark.parametrize("size", [3, 300])
+@pytest.mark.parametrize(("dtype", "steps"), [("e", 8000), ("f", 100_000)])
+@pytest.mark.parametrize("name", READS)
+def test_a_narrow_parameters_gradient_is_summed_in_float64(name, dtype, steps, size):
+    x = np.full(steps, 0.1, dtype)
+    slope = ccvnn.grad(READS[name])(np.ones(size, dtype), x)[0]
+    assert float(slope) == pytest.approx(x.sum(dtype=float), rel=float(np.finfo(dtype).eps))

@@ -9,6 +9,7 @@ from ccvnn.compiler.fission import Afterwards, Finish, compute_before
 from ccvnn.compiler.masks import drop_known_masks
 from ccvnn.compiler.sparse_sums import sink_sparse_sums
 from ccvnn.compiler.sums_over_steps import sum_within_loops
+from ccvnn.compiler.wide_sums import widen_long_sums
 from ccvnn.graph import Graph, Node, current_source, next_serial, postorder, rebuild, substitute
 from ccvnn.primitives import OpenLoop
 
@@ -28,6 +29,8 @@ def _settled(outputs: Sequence[Node], since: int) -> list[Node]:
         return list(outputs)
     if (folded := drop_known_masks(outputs, since)) != outputs:
         outputs = last_rules(folded, since)
+    if (widened := widen_long_sums(outputs, since)) != outputs:
+        outputs = _merged(widened, since)
     if (sunk := sink_sparse_sums(outputs, since, is_nested=since > 0)) != outputs:
         outputs = _merged(sunk, since)
     outputs = sum_within_loops(outputs, since)
@@ -162,6 +165,8 @@ def _loop_for(node: Node, used: list[int]) -> Results:
 
     # What a step hands on unchanged need not be carried.
     fixed = [i for i in carried[full.is_while :] if outputs.get(i) is full.old[i]]
+    if full.is_while and set(used) <= set(fixed):
+        fixed.remove(used[0])  # nothing is a result until the loop has ended
     unchanged = {full.old[i]: full.first[i] for i in fixed}
     outputs = dict(zip(outputs, substitute(list(outputs.values()), unchanged), strict=True))
     carried = [i for i in carried if i in outputs and i not in fixed]
