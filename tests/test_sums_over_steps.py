@@ -85,6 +85,7 @@ READS = {
     "in a branch": _by_scan(lambda p, e, s: ccvnn.cond(s >= 0, lambda: p[0] * e, lambda: e)),
     "at an index": _by_scan(lambda p, e, s: p[(s < 0).astype(int)] * e),
     "in a product": _by_scan(lambda p, e, s: p @ np.where(np.arange(len(p)) > s, e, e)),
+    "with no loop": lambda p, x: (p[:2][(x < 0).astype(int)] * x).astype(float).sum(),
     "in a while loop": _by_while,
     "in an inner loop": _by_two_scans,
 }

@@ -10,8 +10,8 @@ import numpy as np
 from ccvnn import primitives as p
 from ccvnn.compiler.overlays import is_zero
 from ccvnn.graph import Node, next_serial, postorder, rebuild, updated
+from ccvnn.primitives.reductions import LONGEST_RUN
 
-MOST_STEPS = {np.dtype(np.float16): 4, np.dtype(np.float32): 1024}  # to add up in such a dtype
 WIDE = np.dtype(np.float64)
 PLACING = (p.assemble, p.reshape, p.plus)
 
@@ -36,10 +36,10 @@ def _is_sum_over_steps(node: Node) -> bool:
 
 
 def _is_long_and_narrow(node: Node) -> bool:
-    if not _is_sum_over_steps(node) or node.dtype not in MOST_STEPS:
+    if not _is_sum_over_steps(node) or node.dtype not in LONGEST_RUN:
         return False
     length = node.inputs[0].params.length
-    return length is None or (isinstance(length, int) and length > MOST_STEPS[node.dtype])
+    return length is None or (isinstance(length, int) and length > LONGEST_RUN[node.dtype])
 
 
 def _widened(x: Node, since: int = 0) -> Node:

@@ -8,10 +8,10 @@ import numpy as np
 from ccvnn.graph import Node, Shape, Spec
 from ccvnn.primitives.arithmetic import add, equal, maximum
 from ccvnn.primitives.base import CORE, Axes, Cotangent, Loops, aligned, broadcast_shapes
-from ccvnn.primitives.elementwise import Elementwise, copy, settle, where
+from ccvnn.primitives.elementwise import Elementwise, cast, copy, settle, where
 from ccvnn.primitives.leaves import constant, size
 from ccvnn.primitives.linear import Linear, full
-from ccvnn.primitives.reductions import reduce_max
+from ccvnn.primitives.reductions import LONGEST_RUN, reduce_max
 from ccvnn.primitives.spans import is_concrete
 from ccvnn.primitives.views import Span, along, broadcast, crop, reshape, with_batch
 
@@ -57,7 +57,11 @@ class Gather(Linear):
     def pull(self, node: Node, cotangent: Cotangent, i: int) -> Cotangent | None:
         (table, indices), axis = node.inputs, node.params.axis
         read = broadcast(constant(True) if cotangent.mask is None else cotangent.mask, node.shape)
-        value = scatter_add(settle(cotangent), indices, axis, table.shape)
+        terms, count, length = settle(cotangent), indices.shape[axis], table.shape[axis]
+        if node.dtype in LONGEST_RUN and is_concrete((count, length)):
+            is_long = count > LONGEST_RUN[node.dtype] * length
+            terms = cast(terms, np.float64) if is_long else terms
+        value = cast(scatter_add(terms, indices, axis, table.shape), node.dtype)
         return Cotangent(value, scatter_add(read, indices, axis, table.shape), zeroed=True)
 
     def batch(self, node: Node, inputs: Sequence[Node], batched: Sequence[bool]) -> Node:

@@ -12,6 +12,9 @@ from ccvnn.primitives.elementwise import Elementwise, Slope, cast, settle
 from ccvnn.primitives.linear import Linear
 from ccvnn.primitives.views import broadcast, reshape
 
+# The most terms that may be added one after another in a narrow dtype, and keep most of its digits.
+LONGEST_RUN = {np.dtype(np.float16): 4, np.dtype(np.float32): 1024}
+
 
 class Reduction(Primitive):
     """Fold some axes away with an element-wise op, in no particular order."""
