@@ -290,3 +290,32 @@ def test_ctrl_c_stops_nests_of_loops():
             print("stopped")
     """
     assert run_script(script) == ["stopped"] * 2
+
+
+@pytest.mark.parametrize("shape", [(9, 70), (40, 30, 5), (301,)], ids=str)
+def test_stencils_with_steps_and_short_rows(always, shape, threads):
+    def sweep(u, _):
+        u, inside = u.copy(), (slice(1, -1),) * (u.ndim - 1)
+        u[*inside, 1:-1:2] = (u[*inside, :-2:2] + u[*inside, 2::2]) / 2
+        return u + u[..., ::-1] / 4, None
+
+    expected = start = np.random.default_rng(0).standard_normal(shape)
+    for _ in range(3):
+        expected, _ = sweep(expected, None)
+    assert_same(ccvnn.scan(sweep, start, length=3)[0], expected)
+
+
+def test_a_mapped_gather_does_not_copy_its_table():
+    def delayed(xs):
+        def step(ring, inputs):
+            x, i = inputs
+            ring = ring.copy()
+            ring[i % 500] = ring[i % 500] / 2 + x
+            return ring, None
+
+        return ccvnn.scan(step, np.zeros(500), (xs, np.arange(len(xs))))[0]
+
+    mapped, xs = ccvnn.vmap(delayed), np.ones((37, 1000))
+    assert has_machine_code(mapped, xs)
+    assert mapped.program(xs).scratch_bytes < 4000
+    assert (mapped(xs) == 1.5).all()

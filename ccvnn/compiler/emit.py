@@ -193,7 +193,8 @@ class Emitter:
         if base_of(node) in self.tiles:
             return self._view_of_tile(node, axis)
         tile = self.cut(self._storage.whole(node), axis)
-        if self._suits(tile, axis):
+        is_table = task.form == "gather" and operand is task.operands[0]
+        if is_table or self._suits(tile, axis):
             return tile
         if (node, axis) not in self._copies:
             slot = self._slot(tile.shape, node, memory_order(tile.strides), axis)

@@ -11,7 +11,7 @@ from collections.abc import Collection
 from ccvnn.compiler.layout import base_of, is_view
 from ccvnn.compiler.program import Array, Region
 from ccvnn.compiler.regions import Group
-from ccvnn.compiler.tasks import Task, nbytes
+from ccvnn.compiler.tasks import Operand, Task, nbytes
 from ccvnn.cpu import library
 from ccvnn.cpu.machine import Machine
 from ccvnn.cpu.native.choosing import tile_in_registers
@@ -39,7 +39,7 @@ def plan_region(
     """Return the empty region for a group, as `Target.plan_region` does."""
     tasks, rows = group.tasks, group.rows
     cut = [(task.node, task.row in task.result) for task in tasks]
-    cut += [(x.node, task.row in x.axes) for task in tasks for x in task.read_along(task.row)]
+    cut += [(x.node, task.row in x.axes) for task in tasks for x in _streamed(task)]
     row_bytes = max(nbytes(node) for node, tiled in cut if tiled) / rows
     fixed_bytes = sum(nbytes(node) for node in {node for node, tiled in cut if not tiled})
     total_bytes = sum(nbytes(task.node) for task in tasks if task.accumulates)
@@ -107,6 +107,13 @@ def _is_one_instruction(tasks: list[Task]) -> bool:
     )
 
 
+def _streamed(task: Task) -> list[Operand]:
+    """Return the operands that a task reads all of. Of a table, a gather may read very little."""
+    operands = task.read_along(task.row)
+    is_sparse = task.form == "gather" and task.node.size < operands[0].node.size
+    return operands[1:] if is_sparse else operands
+
+
 def _matrix_rows(task: Task) -> int:
     """Return how often a matmul reuses the array that does not move with the tiles."""
     arrays = [task.result, *[x.axes for x in task.operands[:2]]]
@@ -125,7 +132,7 @@ def _crossing(group: Group, shared: set[Node]) -> set[Node]:
     """Return the values that enter or leave a region tile by tile."""
     inside = {task.node for task in group.tasks}
     leaving = {task.node for task in group.tasks if task.node in shared and not task.accumulates}
-    read = {x.node for task in group.tasks for x in task.operands if task.row in x.axes}
+    read = {x.node for task in group.tasks for x in _streamed(task) if task.row in x.axes}
     return leaving | {node for node in read if base_of(node) not in inside}
 
 

@@ -31,6 +31,7 @@ from ccvnn.cpu.native.ways import (
     can_loop,
     count_pieces,
     is_inline,
+    nest_of,
     spellings_of,
     way_of,
     written_into,
@@ -42,7 +43,7 @@ LIKELY_STEPS = 1000  # of a loop whose length is not known
 FEWEST_STEPS = 8  # of a long loop, however large each is
 MOST_OPERATIONS = 1000  # to unroll in one routine, if there is a choice
 PIECES = (96, 32, 16, 8, 4, 1)  # the limits on unrolling an instruction, which are tried in turn
-CHAINED, DISPATCHED, PYTHON = 10, 30, 3000  # what the interpreter spends to start some work
+ROW, CHAINED, DISPATCHED, PYTHON = 5, 10, 30, 3000  # what the interpreter spends to start some work
 LANE_OPERATIONS = 400  # in a step of a mapped loop, over all the vectors of its tile
 LANE_POINTS = 24  # in one row of a value
 LANE_VECTORS = (4, 2, 1)  # in such a tile; several hide each other's latency
@@ -152,7 +153,8 @@ def _instruction_cost(instruction: Instruction, style: Style) -> Cost:
         interpreted = (CHAINED if is_map else DISPATCHED) + work + vectors / 2
         return Cost(interpreted, work / 2)
     if all(spellings_of(instruction)) and can_loop(instruction, style):
-        return Cost(CHAINED + work + vectors / 2, 2 + work - vectors / 3)
+        rows = math.prod(loop.extent for loop in nest_of(instruction, style)[:-1])
+        return Cost(CHAINED + ROW * rows + work + vectors / 2, 1 + rows + work - vectors / 3)
     return Cost(DISPATCHED + work, DISPATCHED + work)
 
 

@@ -23,6 +23,7 @@ from ccvnn.cpu.native.spellings import Spelling, library_call, spelling
 
 SHORTEST_VECTOR = 4  # fewer elements are faster as scalars, which need no shuffles
 MOST_IN_A_LINE = 16  # vectors along one axis; more would not stay in registers, and loop faster
+WIDEST_STRIDE = 4  # elements; the kernels read a transposed array better, in squares
 LONGEST_LONE_LOOP = 512  # points; past this a kernel does one op as fast, and is already compiled
 
 
@@ -172,11 +173,11 @@ def nest_of(instruction: Instruction, style: Style) -> list[Loop]:
 
 
 def can_loop(instruction: Instruction, style: Style) -> bool:
-    """Say whether an instruction is a map whose innermost loop can run by whole vectors."""
+    """Say whether an instruction is a map whose innermost loop stays within a few cache lines."""
     if instruction.form is not Form.MAP or instruction.may_fail:
         return False
     nest = nest_of(instruction, style)
-    if not nest or nest[-1].extent < SHORTEST_VECTOR:
+    if not nest:
         return False
     pairs = zip(instruction.operands, nest[-1].strides, strict=True)
-    return all(stride in (0, x.dtype.itemsize) for x, stride in pairs)
+    return all(abs(stride) <= WIDEST_STRIDE * x.dtype.itemsize for x, stride in pairs)
