@@ -17,7 +17,7 @@ import ccvnn
 from ccvnn.nn import _topology, architecture, descriptions, naming
 from ccvnn.nn.descriptions import Description
 from ccvnn.nn.naming import Rename
-from ccvnn.nn.rows import ids_among, is_in_run, mark_of, notes_of, of_run, row_name
+from ccvnn.nn.rows import ids_among, ids_in_run, mark_of, notes_of, of_run, row_name
 from ccvnn.trace import Variable, located_errors
 from ccvnn.trace.symbol import as_array
 
@@ -39,8 +39,8 @@ class Leeway(NamedTuple):
 class Saved(NamedTuple):
     """A model that tensors come from."""
 
-    ids: list[str]
     description: Description
+    leftovers: Sequence[str] = ()  # ids that belong with tensors which have been replaced
 
 
 @contextmanager
@@ -63,31 +63,49 @@ def rows(model: Layer, name: str | None) -> Arrays:
 def save(model: Layer, path: Any, name: str | None, codec: str | None) -> None:
     """See `Layer.save`. No file is made unless the tensors and the codec are known."""
     with located_errors():
-        arrays = rows(model, name)
+        rows(model, name)
         ccvnn.store.codecs.chain(codec)
     with opened(path, "a") as store:
         # A run's moments and history belong to the tensors that were saved with them.
-        if is_in_run(store, name) and not _holds(store, name, arrays):
-            for row in of_run(store):
-                del store[row]
+        if trained := ids_in_run(store, name):
+            saves = descriptions.read(store, name)
+            changed = _changed(store, model, name, saves)
+            if any(trained & {*each.ids} and changed & {*each.ids} for each in saves):
+                for row in of_run(store):
+                    del store[row]
         replace(store, model, name, codec)
 
 
-def _holds(store: Any, name: str | None, arrays: Arrays) -> bool:
-    return ids_among(store, name).keys() == arrays.keys() and all(
-        np.array_equal(store[row].ravel(), array.ravel()) for row, array in arrays.items()
-    )
+def _changed(store: Any, model: Layer, name: str | None, saves: list[Description]) -> set[str]:
+    """Return the ids in a store that saving a model would remove, or give other values."""
+    ours, covered = rows(model, name), {*descriptions.within(descriptions.parts_of(model), saves)}
+    return {
+        key
+        for row, key in ids_among(store, name).items()
+        if (not np.array_equal(store[row].flat, ours[row].flat) if row in ours else key in covered)
+    }
 
 
 def replace(store: Any, model: Layer, name: str | None, codec: str | None = None) -> None:
-    """Put a model in place of all that a store has of that name, within a transaction."""
-    arrays = rows(model, name)
-    for row in ids_among(store, name).keys() - arrays.keys():
-        del store[row]
+    """Put a model in place of what a store has of its parts, within a transaction."""
+    if not (arrays := rows(model, name)):
+        return
+    new, saves = descriptions.of(model), descriptions.read(store, name)
+    covered = {*new.ids, *descriptions.within(new.parts, saves)}
+    present = ids_among(store, name)
+    others, earlier = set(present.values()) - covered, []
+    for each in saves:
+        if not others.isdisjoint(each.ids):
+            # A model with a name stands for itself, and so may update its place in a larger one.
+            ousts = not model.name and _changed(store, model, name, saves) & {*each.ids}
+            earlier.append(each._replace(outdated=each.outdated or bool(ousts)))
+            others -= {*each.ids}
+    for row, key in present.items():
+        if key in covered and row not in arrays:
+            del store[row]
     for row, array in arrays.items():
         store.write(row, array, codec=codec, device=0)
-    if arrays:
-        descriptions.write(store, name, descriptions.of(model))
+    descriptions.write(store, name, [new, *earlier])
 
 
 def check_writable(path: Any) -> None:
@@ -170,24 +188,45 @@ def assign(targets: Arrays, values: Arrays) -> list[str]:
     return [key for key in targets if key not in values]
 
 
-def saved_in(store: Any, model: Layer, name: str | None) -> Saved:
-    """Return what a store has under some name."""
-    ids = list(dict.fromkeys(ids_among(store, name).values()))
-    if (description := descriptions.read(store, name)) is descriptions.NONE:
-        # ccv and our first releases leave an earlier model's rows behind, before those of the last.
-        ours = naming.entries(model)
-        ids = list(itertools.dropwhile(lambda key: key not in ours, ids))
-    return Saved(ids, description)
+def saved_in(store: Any, model: Layer, name: str | None, rename: Rename = None) -> Saved:
+    """Return the model that a store has for this one, which may be from several saves."""
+    ours = [naming.renamed(key, rename) or "" for key in naming.entries(model)]
+    wanted, saves = set(ours), descriptions.read(store, name)
+    present = set(ids_among(store, name).values())
+    owners = {key: each for each in reversed(saves) for key in each.ids if key in present}
+    sources = [each for each in saves if any(owners.get(key) is each for key in ours)]
+
+    ids: list[str] = []
+    leftovers: list[str] = []
+    wiring: dict[str, architecture.Marks] = {}
+    for each in reversed(sources):
+        own = [key for key in each.ids if owners.get(key) is each]
+        if not each.applications:
+            # ccv and our first releases leave an earlier model's rows before those of the last.
+            own = list(itertools.dropwhile(lambda key: key not in wanted, own))
+        ids += own
+        if each.outdated and wanted.intersection(each.ids).difference(own):
+            leftovers += [key for key in own if key in wanted]
+        wiring |= {path: x for path, x in each.wiring.items() if path or wanted == {*each.ids}}
+    if model.name and rename is None:
+        inside = {*wanted, *descriptions.within(descriptions.parts_of(model), sources)}
+        ids = [key for key in ids if key in inside]
+
+    # Columns go with a model's first tensor, which is the one that meets them.
+    first = next((each for each in sources if each.ids[:1] == ours[:1]), Description([]))
+    return Saved(first._replace(ids=ids, wiring=wiring), leftovers)
 
 
 def mismatches(model: Layer, saved: Saved, leeway: Leeway) -> list[str]:
     """Return the signs that a saved model is not this one, other than the tensors that it lacks."""
     if leeway.allow_different or leeway.rename is not None:
         return []
-    ours = naming.entries(model).keys()
-    if saved.description.wiring and ours == set(saved.ids):
-        return architecture.differences(architecture.describe(model), saved.description.wiring)
-    unused = [] if leeway.allow_missing else [key for key in saved.ids if key not in ours]
+    if saved.leftovers:
+        return [f"{key} is left over from an earlier model" for key in saved.leftovers]
+    ours, theirs = naming.entries(model).keys(), saved.description
+    if theirs.wiring and ours == set(theirs.ids):
+        return architecture.differences(architecture.describe(model), theirs.wiring)
+    unused = [] if leeway.allow_missing else [key for key in theirs.ids if key not in ours]
     return [f"{key} has no place in the model" for key in unused]
 
 
@@ -204,43 +243,46 @@ def _values(
     return targets, values
 
 
-def _adopt_columns(model: Layer, saved: Saved, leeway: Leeway, taken: Arrays) -> None:
-    """Columns go with a model's first tensor, which is the one that meets them."""
-    first = next(iter(naming.entries(model)), "")
-    if first in taken and saved.ids[:1] == [naming.renamed(first, leeway.rename)]:
+def _adopt_columns(model: Layer, saved: Saved, taken: Arrays) -> None:
+    if next(iter(naming.entries(model)), "") in taken:
         descriptions.adopt_columns(model, saved.description)
 
 
 def load(model: Layer, path: Any, name: str | None, leeway: Leeway) -> list[str]:
     """See `Layer.load`."""
     with opened(path, "r") as store:
-        saved = saved_in(store, model, name)
+        saved = saved_in(store, model, name, leeway.rename)
         targets, values = _values(model, store, saved, leeway, describe(path), name)
         notes = notes_of(store)
-    _adopt_columns(model, saved, leeway, values)
+    _adopt_columns(model, saved, values)
     if notes and len(values) == len(targets):
         model._saves |= {mark_of(notes)}
     return assign(targets, values)
 
 
-def _taken_apart(source: Any) -> tuple[dict[str, Variable], Arrays, Saved]:
+def _taken_apart(
+    source: Any, taker: Layer, rename: Rename
+) -> tuple[dict[str, Variable], Arrays, Saved]:
     if not isinstance(source, _topology.Part):
         raise TypeError(f"expected another model, not {source!r:.60}; for a file, use load")
     model: Any = source
     variables = naming.variables(model)
     arrays = {key: variable.array for key, variable in variables.items()}
-    return variables, arrays, Saved(list(variables), descriptions.of(model))
+    description, first = descriptions.of(model), next(iter(naming.entries(taker)), "")
+    if description.ids[:1] != [naming.renamed(first, rename)]:
+        description = description._replace(columns={})
+    return variables, arrays, Saved(description)
 
 
 def copy_from(model: Layer, source: Any, leeway: Leeway) -> list[str]:
     """See `Layer.copy_from`."""
     with located_errors():
         if isinstance(source, Mapping):
-            saved = Saved(list(ids_among(map(str, source), None).values()), descriptions.NONE)
+            saved = Saved(Description(list(ids_among(map(str, source), None).values())))
         else:
-            _, source, saved = _taken_apart(source)
+            _, source, saved = _taken_apart(source, model, leeway.rename)
         targets, values = _values(model, source, saved, leeway, "the source")
-    _adopt_columns(model, saved, leeway, values)
+    _adopt_columns(model, saved, values)
     # Copies first, since a renaming within one model may swap two tensors.
     return assign(targets, {key: value.copy() for key, value in values.items()})
 
@@ -248,7 +290,7 @@ def copy_from(model: Layer, source: Any, leeway: Leeway) -> list[str]:
 def share_from(model: Layer, source: Layer, leeway: Leeway) -> list[str]:
     """See `Layer.share_from`."""
     with located_errors():
-        variables, arrays, saved = _taken_apart(source)
+        variables, arrays, saved = _taken_apart(source, model, leeway.rename)
         targets, found = _values(model, arrays, saved, leeway, "the source")
         theirs = {key: variables[naming.renamed(key, leeway.rename) or key] for key in found}
         for key, variable in theirs.items():
@@ -258,5 +300,5 @@ def share_from(model: Layer, source: Layer, leeway: Leeway) -> list[str]:
         if key in theirs:
             entry.holder[entry.name] = theirs[key]
             entry.layer.revision += 1
-    _adopt_columns(model, saved, leeway, found)
+    _adopt_columns(model, saved, found)
     return [key for key in targets if key not in found]

@@ -241,8 +241,8 @@ class Layer(_topology.Part):
     def save(self, path: Any, name: str | None = None, *, codec: str | None = None) -> None:
         """Write the parameters and states to a ccv checkpoint, all or nothing.
 
-        `path` may also be a SQLite connection or a `Store`. It replaces any model of this name.
-        Other rows stay, so a file can hold several models under different names.
+        `path` may also be a SQLite connection or a `Store`. It replaces what the file has of this
+        model's parts. Other rows stay, so a file can hold several models with different names.
         """
         checkpoints.save(self, path, name, codec)
 

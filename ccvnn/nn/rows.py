@@ -46,6 +46,6 @@ def of_run(store: Any) -> list[str]:
     return [row for row in store if row in named or row.startswith(folders)]
 
 
-def is_in_run(store: Any, name: str | None) -> bool:
-    """Say whether the model of some name is one that the file's run trains."""
-    return bool(ids_among((row.partition("/age/")[2] for row in of_run(store)), name))
+def ids_in_run(store: Any, name: str | None) -> set[str]:
+    """Return the ids under some name that the file's run trains."""
+    return set(ids_among((row.partition("/age/")[2] for row in of_run(store)), name).values())

@@ -32,6 +32,61 @@ def test_a_save_replaces_all_of_a_models_rows(name, tmp_path):
     assert ccvnn.load(path).keys() > mine.keys()
 
 
+def named(*names):
+    return nn.Sequential([nn.Dense(4, name=name) for name in names]).build(X)
+
+
+def part(name, depth=1):
+    return nn.Sequential([stack(depth)], name=name).build(X)
+
+
+def assert_loads(model, path):
+    (twin := model.copy().build(X)).load(path)
+    np.testing.assert_array_equal(twin(X), model(X))
+
+
+@pytest.mark.parametrize("is_described", [True, False])
+def test_models_with_other_names_share_a_file(is_described, tmp_path):
+    path, models = tmp_path / "file", [part("enc", 2), part("dec"), part("fold-1"), part("fold-2")]
+    for model in models:
+        model.save(path) if is_described else ccvnn.save(path, model.parameters())
+    for model in models:
+        assert_loads(model, path)
+    models[0:1] = part("enc"), named("a", "b"), named("c"), stack(2), part("7")
+    for model in models[:5] * 2:
+        model.save(path)
+    for model in [*models, nn.Sequential(models[:2])]:
+        assert_loads(model, path)
+    with pytest.raises(ValueError, match="t-enc-0-1-0 is missing"):
+        part("enc", 2).load(path)
+
+
+def test_a_part_is_saved_into_its_models_file(tmp_path):
+    path, trunk, dec = tmp_path / "file", named("a", "b"), part("dec")
+    whole = nn.Sequential([trunk, dec])
+    whole.fit(X, X, callbacks=nn.Checkpoint(path))
+    for each in (trunk, dec, part("other")):
+        each.save(path)
+        assert_loads(each, path), assert_loads(whole, path)
+    assert whole.fit(X, X, epochs=2, resume=path).epochs == 2
+    whole.save(path)
+    assert_loads(dec, path)
+    dec.fit(X, X), dec.save(path)
+    assert_loads(whole, path)
+
+
+@pytest.mark.parametrize("is_described", [True, False])
+def test_leftover_named_layers_are_kept_but_not_mixed_in(is_described, tmp_path):
+    path, deep = tmp_path / "file", named("a", "b", "c")
+    deep.save(path) if is_described else ccvnn.save(path, deep.parameters())
+    with pytest.raises(ValueError, match="t-c-0-0 has no place"):
+        named("a", "b").load(path)
+    (short := named("a", "b")).save(path)
+    with pytest.raises(ValueError, match="t-c-0-0 is left over"):
+        named("a", "b", "c").load(path)
+    assert_loads(short, path), assert_loads(deep.layers[2], path)
+
+
 def test_a_run_does_not_outlive_its_model(tmp_path):
     path = tmp_path / "run"
     ccvnn.save(path, {"training/x": X})
