@@ -67,6 +67,36 @@ def test_curvature_beside_eigenvalues_that_tie_to_rounding():
         assert curvature(0.0) == pytest.approx(expected, rel=1e-5)
 
 
+def test_curvature_beside_eigenvalues_that_tie_exactly():
+    def weight(s):
+        return np.linalg.eigh(tied(s) + s * np.eye(3, k=-1)).eigenvectors[0, 0] ** 2
+
+    assert_derivative(lambda s: np.linalg.eigh(tied(s)).eigenvectors[0, 0] ** 2, 0.0, 2, -0.5)
+    assert_derivative(weight, 0.0, 2, -2)
+    for mode in (grad, forward):
+        assert np.isnan(mode(mode(mode(weight)))(0.0))
+
+
+@pytest.mark.parametrize("spectrum", [[0, 2, 2 + 4e-15], [0, 1e-16, 2]])
+def test_eigenvalues_that_tie_to_rounding_give_no_wrong_slope(spectrum):
+    turn, change = np.linalg.qr(RNG.normal(size=(3, 3)))[0], RNG.normal(size=(3, 3))
+
+    def exponential(s):
+        values, v = np.linalg.eigh(turn @ np.diag(spectrum) @ turn.T + s * (change + change.T))
+        return ((v * np.exp(values)) @ v.T)[1, 2]
+
+    for slope in derivatives(exponential, 1):
+        assert np.isnan(slope(0.0))
+
+
+def test_small_eigenvalues_that_are_apart_keep_their_gradient():
+    def root(s):
+        values, v = np.linalg.eigh(np.diag([1e-16, 4e-16, 1]) + s * np.eye(3, k=-1))
+        return ((v * np.sqrt(values)) @ v.T)[1, 0]
+
+    assert grad(root)(0.0) == pytest.approx(1 / 3e-8)
+
+
 def test_a_tied_eigenvector_has_no_slope():
     for slope in derivatives(lambda s: np.linalg.eigh(tied(s)).eigenvectors[1, 1], 1):
         assert not np.isfinite(slope(0.0))
@@ -292,6 +322,29 @@ def test_curvature_at_the_corner_of_a_norm_is_not_a_wrong_number(size):
     assert np.isnan(hessian(f)(np.zeros(2)).diagonal()).all()
     for curvature in derivatives(lambda x: f(x * np.ones(2)), 2):
         assert np.isnan(curvature(0.0))
+
+
+@pytest.mark.parametrize(
+    "size",
+    [
+        lambda v: np.linalg.norm(v, axis=-1),
+        lambda v: np.hypot(v[..., 0], v[..., 1]),
+        lambda v: np.std(v, -1, keepdims=True)[..., 0],
+    ],
+)
+def test_curvature_through_the_diagonal_of_a_matrix_of_distances(size):
+    points = RNG.normal(size=(4, 2))
+
+    def energy(s, diagonal=0):
+        moved = points + s * points[::-1] ** 2
+        gaps = (moved[:, None] - moved) / (1 + s * np.array([1, 2]))
+        d = size(np.where(np.eye(4)[..., None] > 0, 0, gaps) if diagonal else gaps)
+        return np.sum(s * (1 + d) * np.exp(-d) + 1 / (d + np.eye(4)))
+
+    expected = grad(grad(lambda s: energy(s, diagonal=1)))(0.3)
+    differences = (energy(0.3001) - 2 * energy(0.3) + energy(0.2999)) / 1e-8
+    assert expected == pytest.approx(differences, rel=1e-3)
+    assert_derivative(energy, 0.3, 2, expected)
 
 
 def test_a_stored_slope_keeps_its_corner(tmp_path):

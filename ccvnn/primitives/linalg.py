@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ccvnn.graph import Node, Spec
-from ccvnn.primitives.arithmetic import by_order, equal, sign, subtract
+from ccvnn.primitives.arithmetic import absolute, by_order, equal, sign, subtract
 from ccvnn.primitives.base import Cotangent
 from ccvnn.primitives.contraction import contract
 from ccvnn.primitives.elementwise import cast, settle, stop_gradient, where
@@ -16,7 +16,7 @@ from ccvnn.primitives.host import Host
 from ccvnn.primitives.indexing import iota
 from ccvnn.primitives.leaves import constant
 from ccvnn.primitives.masks import anywhere, either, narrow
-from ccvnn.primitives.reductions import reduce_sum
+from ccvnn.primitives.reductions import reduce_max, reduce_sum
 from ccvnn.primitives.results import result
 from ccvnn.primitives.views import move_axis, reshape
 
@@ -25,6 +25,7 @@ Masked = Sequence[Cotangent | None]
 
 MOST_ROWS_REPLACED = 16  # for det's second derivative, which then costs the fourth power of this
 WORST_CONDITION = 1e10  # of a larger matrix, at which that derivative still has six digits
+SMALLEST_GAP = 2e-13  # between eigenvalues, at which a quotient by it still has three digits
 
 
 def _t(a: Node) -> Node:
@@ -227,6 +228,11 @@ class Cholesky(OfMatrix):
         return _product(_t(inverse), self._lower(_product(_t(out), cotangent)), inverse)
 
 
+def _tolerance(values: Node) -> float:
+    """Return the gap, as a part of the largest eigenvalue, that rounding could have made."""
+    return max(8 * float(np.finfo(values.dtype).eps), SMALLEST_GAP)
+
+
 class Eigh(Host):
     """The eigenvalues and eigenvectors of a symmetric matrix."""
 
@@ -238,26 +244,53 @@ class Eigh(Host):
         return Spec(a.shape[:-1], a.dtype), a.spec
 
     @staticmethod
-    def _turned(node: Node, forces: Node, used: Node | None) -> Node:
+    def _ties(values: Node) -> Node:
+        """Return which pairs of eigenvalues rounding cannot tell apart."""
+        row = _as_row(values)
+        largest = reduce_max(absolute(row), [row.ndim - 1], keepdims=True)
+        is_close = absolute(row - _t(row)) <= _tolerance(values) * largest
+        return is_close & ~_diagonal(is_close)
+
+    @staticmethod
+    def _survives(values: Node, vectors: Node, cotangent: Node) -> Node:
+        """Return the pairs whose gradient keeps its digits, though their gap is small.
+
+        These are small eigenvalues, as of a covariance, whose pulls on each other do not cancel.
+        """
+        row, pulls = _as_row(values), _product(_t(vectors), cotangent)
+        sizes = reduce_max(absolute(cotangent), [row.ndim - 2], keepdims=True)
+        noise = _tolerance(values) ** 0.5 * (sizes + _t(sizes))
+        is_apart = absolute(row - _t(row)) > _tolerance(values) * absolute(row)
+        return is_apart & (absolute(pulls - _t(pulls)) >= noise)
+
+    def _turned(self, node: Node, forces: Node, used: Node | None, unknown: Node) -> Node:
         """Return how each vector turns under its column of forces. One that is not used stays."""
         (a,), values, vectors = node.inputs, result.node([node], 0), result.node([node], 1)
         turns = ~_diagonal(a) & used if used else ~_diagonal(a)
-        gaps = where(turns, _as_row(values) - _t(_as_row(values)), 1)
+        gaps = where(
+            turns,
+            where(unknown, constant(np.nan, a.dtype), 1) * (_as_row(values) - _t(_as_row(values))),
+            1,
+        )
+        is_tied = reduce_max(self._ties(values), [a.ndim - 2], keepdims=True)
+        basis = where(is_tied, stop_gradient(vectors), vectors)
+        basis = by_order(is_tied, vectors, basis)
 
         def solved(forces: Node) -> Node:
-            return _product(vectors, where(turns, _product(_t(vectors), forces) / gaps, 0))
+            return _product(basis, where(turns, _product(_t(basis), forces) / gaps, 0))
 
-        # Where other eigenvalues nearly tie, the derivative of `x` is a difference of huge terms.
-        # The derivative of a step of refinement takes their noise out.
+        # Tied vectors have no derivative, so they are held still, and those that nearly tie give
+        # noise. The derivative of a step of refinement makes up for both.
         x, own = solved(forces), _only(used, vectors)
         residual = forces - own * _dots(own, forces) - x * _as_row(values) + _product(a, x)
         step = solved(residual) - own * _dots(own, x)
         return by_order(equal(x, 0), x, x + subtract(step, stop_gradient(step)))
 
     def push_all(self, node: Node, tangents: Maybe) -> Maybe:
-        vectors = result.node([node], 1)
+        values, vectors = result.node([node], 0), result.node([node], 1)
         moved = _product(_total(*tangents), vectors)
-        return reduce_sum(vectors * moved, [vectors.ndim - 2]), self._turned(node, moved, None)
+        turned = self._turned(node, moved, None, self._ties(values))
+        return reduce_sum(vectors * moved, [vectors.ndim - 2]), turned
 
     def pull_masked(self, node: Node, cotangents: Masked, needed: Sequence[bool]) -> Masked:
         vectors, (by_values, by_vectors) = result.node([node], 1), cotangents
@@ -267,7 +300,10 @@ class Eigh(Host):
             terms.append(_only(masks[-1], vectors) * _as_row(settle(by_values)))
         if by_vectors:
             masks.append(_selected(by_vectors, 2, [-2]))
-            terms.append(self._turned(node, settle(by_vectors), masks[-1]))
+            values, forces = result.node([node], 0), settle(by_vectors)
+            ties = self._ties(values)
+            unknown = by_order(ties, ties & ~self._survives(values, vectors, forces), ties)
+            terms.append(self._turned(node, forces, masks[-1], unknown))
         # Vectors that are not used are left out, since at a tie they have no derivative to give
         # the next order.
         used = functools.reduce(either, masks)

@@ -96,7 +96,7 @@ def magnitude(out: Node, squares: Node) -> Any:
 
 @elementwise(np.hypot, cost=12)
 def hypot(out: Node, a: Node, b: Node) -> Any:
-    return [where(equal(out, 0), sqrt(out), x / out) for x in (a, b)]  # as for `magnitude`
+    return [where(equal(out, 0), 0, x / out) for x in (a, b)]  # transforms/norms.py guards the 0
 
 
 @elementwise(np.tan, cost=30)

@@ -12,6 +12,7 @@ from ccvnn.primitives import Cotangent
 from ccvnn.primitives.masks import either, placed
 from ccvnn.primitives.spans import disjoint_layers, is_concrete
 from ccvnn.transforms.corners import has_corners, one_sided
+from ccvnn.transforms.norms import as_norm
 from ccvnn.transforms.saturation import terms_of
 
 Maybe = Sequence[Node | None]  # None stands for zero
@@ -98,6 +99,8 @@ class Section:
                 continue
             if node.op is p.result:
                 tangent = known[node.inputs[0]][node.params.number]
+            elif norm := as_norm(node, self._depends):
+                tangent = norm.push(known)
             elif terms := terms_of(node, self._depends):
                 parts = [term.push(t, node) for term in terms if (t := known.get(term.source))]
                 tangent = sum(parts[1:], parts[0])
@@ -135,6 +138,9 @@ class Section:
                 (whole,) = node.inputs
                 slots = of_results.setdefault(whole, [None] * len(whole.op.specs(whole)))
                 slots[node.params.number] = known.pop(node)
+            elif node in known and (norm := as_norm(node, self._depends)):
+                for x, cotangent in norm.pull(known.pop(node)):
+                    receive(x, cotangent)
             elif node in known and (terms := terms_of(node, self._depends)):
                 cotangent = known.pop(node)
                 for term in terms:
