@@ -114,7 +114,10 @@ def random_simulation(seed):
                 case 9:
                     u[i] = (np.roll(u[j], 1, axis) + np.roll(u[j], -count, 0) - u[k]) / 2
                 case 10:
-                    u[i] = np.where(t % 2 == 0, assigned(u[i], here(t), u[j][here(t)] / 2), u[i])
+                    yes = assigned(u[i], here(t), u[j][here(t)] / 2)
+                    yes = assigned(yes, there(t), np.sin(yes[there(t + 1)]))
+                    no = assigned(u[i], there(t), u[i][there(t + 1)]) if count % 2 else u[i]
+                    u[i] = np.where(t % 2 == 0, yes, no)
                 case 11 | 12:
                     other = bodies[1] if kind == 11 else lambda lib, u, t: tuple(u)
                     yes, no = (lambda u, f=f: f(lib, u, t) for f in (bodies[0], other))
@@ -212,6 +215,10 @@ def each(count, step, state):
 
 def conditional(a, i, x):
     return when(x > 0, lambda a: assigned(a, (i, 0), x * a[i - 1, 0]), a)
+
+
+def one_or_the_other(a, i, x):
+    return ccvnn.cond(x > 0, lambda a: assigned(a, i, x), lambda a: assigned(a, (0, 1), a[i, 0]), a)
 
 
 def either(a, i, x):
@@ -385,3 +392,50 @@ def test_three_levels_of_a_wave_take_two_buffers_and_no_copy():
         function = lambda *state, count=count: each(count, step, state)  # noqa: E731
         assert [ops for _, ops in passes(function, *args)] == [{"add", "subtract"}]
         assert program_of(function, *args).arena_bytes < 1000
+
+
+@pytest.mark.parametrize(
+    "write",
+    [conditional, one_or_the_other, nested_conditions, selected, ring],
+    ids=lambda f: f.__name__,
+)
+def test_many_simulations_touch_only_what_they_write(write):
+    def run(a, xs):
+        return each(len(xs), lambda a, i: write(a, i, xs[i]), a)
+
+    program = program_of(ccvnn.vmap(run), np.ones((16, 500, 4)), np.ones((16, 500)))
+    assert max(touched(x.body) for x in walk(program.steps) if isinstance(x, Repeat)) <= 1024
+
+    a, xs = np.random.default_rng(0).normal(size=(2, 3, 20, 4))
+    expected = np.stack([ccvnn.jit(run)(*pair) for pair in zip(a, xs[..., 0], strict=True)])
+    assert_same(ccvnn.vmap(run)(a, xs[..., 0]), expected, slack=100)
+
+    def loss(run):
+        return ccvnn.grad(lambda *args: np.sum(run(*args) ** 2), (0, 1))
+
+    gradients = [loss(run)(*pair) for pair in zip(a, xs[..., 0], strict=True)]
+    expected = tuple(map(np.stack, zip(*gradients, strict=True)))
+    assert_same(loss(ccvnn.vmap(run))(a, xs[..., 0]), expected, slack=1000)
+
+
+def test_an_idle_lane_writes_nowhere():
+    def write(a, i):
+        return ccvnn.cond(i < len(a), lambda a: assigned(a, i, 1.0), lambda a: a, a)
+
+    assert ccvnn.vmap(write)(np.zeros((2, 2)), np.array([1, 7])).tolist() == [[0, 1], [0, 0]]
+    with pytest.raises(IndexError):
+        ccvnn.vmap(write)(np.zeros((2, 2)), np.array([-3, 7]))
+
+
+@pytest.mark.parametrize(
+    "read",
+    [lambda a: a[:, 0], lambda a: a[::-1, 0], lambda a: a[:, 0].sum(), lambda a: a[:, 0:3].T[1]],
+)
+def test_a_choice_by_rows_between_tables_that_were_written_twice(read):
+    def choose(a, test):
+        changed = assigned(a, np.s_[:, 0], 7.0)
+        changed = assigned(changed, np.s_[:, 1], changed[:, 0] + read(changed))
+        return np.where(test[:, None], changed, a)
+
+    args = np.arange(9.0).reshape(3, 3), np.array([True, False, False])
+    assert_same(ccvnn.jit(choose)(*args), choose(*args))

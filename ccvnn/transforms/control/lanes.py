@@ -60,7 +60,7 @@ def _can_be_guarded(graph: Graph) -> bool:
         elif node.op is p.contract:
             extents = node.op.loops(node).extents
             is_possible = is_concrete(extents) and math.prod(extents) <= MOST_PRODUCTS
-        elif node.op is p.gather:
+        elif node.op in (p.gather, p.put):
             length = node.inputs[0].shape[node.params.axis]
             is_possible = isinstance(length, int) and length > 0
         else:
@@ -74,8 +74,8 @@ def _guarded(graph: Graph, arguments: Sequence[Node], wanted: Node) -> list[Node
     def guard(node: Node, inputs: tuple[Node, ...]) -> Node | list[Node]:
         if node.op is p.ensure:
             return inputs[0] & node.on((inputs[0] | ~wanted,))
-        if node.op is p.gather:
-            return node.on((inputs[0], p.where(wanted, inputs[1], 0)))
+        if node.op in (p.gather, p.put):
+            return node.on((*inputs[:-1], p.where(wanted, inputs[-1], 0)))
         if node.op is p.contract:
             return p.contract.written_out(node.on(inputs))
         if isinstance(node.op, p.Switch):
