@@ -1,10 +1,11 @@
 """Hashes of how a model is wired, by which a checkpoint of another model is known.
 
 A layer without a name is numbered by its place, so under other wiring its id may be another
-layer's. A name says which layer is meant, and so the wiring around it is free to change. Each named
-part is therefore hashed on its own, and only if something in it is known by its place.
+layer's. A layer with a name gets its own tensors, but they are of no use between other activations.
+Each named part is hashed on its own, so that it can be loaded on its own.
 
-Checkpoints keep these hashes, so the `outline` of a model must never change between releases.
+Checkpoints keep these hashes, so a model's `outline` and `behaviour` must never change between
+releases.
 """
 
 from __future__ import annotations
@@ -16,30 +17,40 @@ from dataclasses import dataclass
 from types import CodeType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+import numpy as np
+
 from ccvnn.nn import _topology, naming
+from ccvnn.trace.tree import fixed_values
 from ccvnn.transforms.compiled import Jitted
 
 if TYPE_CHECKING:
     from ccvnn.nn.layer import Layer
 
 _SETTINGS = ("stride", "padding", "dilation", "groups", "causal", "go_backwards")
+# The other settings that change what a layer computes in test mode, but not its tensors' shapes.
+_FINER_SETTINGS = """approximate axes axis eps mode output_padding reduce return_sequences scale
+size slope transpose_a transpose_b""".split()  # noqa: SIM905
 _UNORDERED = ("add", "multiply", "maximum", "minimum")
 _OPTIONAL_ENDS = ("sigmoid", "softmax")  # which users add to a model that was trained on logits
 
 
 class Marks(NamedTuple):
-    """Three hashes of all that leads to a value."""
+    """Hashes of all that leads to a value."""
 
     outline: str  # of the kinds of layer, with their ids
     details: str  # of all that can be seen of the layers, but for their ids
     numbered: str  # of both
+    behaviour: str = ""  # of the outline, with settings and constants. Older files have none
 
 
 _START = Marks("", "", "")
 
 
 def describe(model: Layer) -> dict[str, Marks]:
-    """Return the marks of a model and of its named parts, by their paths."""
+    """Return the marks of a model and of its named parts, by their paths.
+
+    One in which nothing is known by its place has only a behaviour.
+    """
     return _Marker(model).found
 
 
@@ -48,15 +59,17 @@ def differences(
 ) -> list[str]:
     """Say where two models with the same ids are not wired alike.
 
-    Details alone may differ, as constants do. If they agree, they show up layers that have swapped.
+    Details alone may differ, as users' code does. If they agree, they show up swapped layers.
     """
     faults = []
     for path in sorted(ours.keys() & theirs.keys()):
         a, b, where = Marks(*ours[path]), Marks(*theirs[path]), f"the layers of t-{path}*"
-        if a.details == b.details and a != b:
+        if a.details == b.details and a[:3] != b[:3]:
             faults.append(f"{where} come in another order, so they would get each other's tensors")
-        elif a.outline != b.outline:
+        elif a.outline and b.outline and a.outline != b.outline:
             faults.append(f"{where} are of other kinds, or are connected in another way")
+        elif b.behaviour and a.behaviour != b.behaviour:
+            faults.append(f"{where} have other settings, constants, activations or connections")
     return faults
 
 
@@ -69,7 +82,7 @@ def _hashed(label: Marks, inputs: Sequence[Marks], *, ordered: bool = True) -> M
 
 
 def _plain(text: str) -> Marks:
-    return Marks(text, text, text)
+    return Marks(text, text, text, text)
 
 
 def _kind(layer: Any) -> str:
@@ -81,6 +94,30 @@ def _kind(layer: Any) -> str:
     name = vars(layer).get("_label", type(layer).__name__).lower()
     settings = [f" {key}={vars(layer)[key]}" for key in _SETTINGS if key in vars(layer)]
     return ("sin" if name == "sine" else name) + "".join(settings)
+
+
+def _constants(layer: Any) -> str:
+    """Return the finer settings of one of our layers, or the numbers given to a NumPy function."""
+    if not type(layer).__module__.startswith("ccvnn."):
+        return ""  # a user's attributes may be anything, such as a count of calls
+    found = {key: vars(layer)[key] for key in _FINER_SETTINGS if key in vars(layer)}
+    values = [key if x is True else x for key, x in found.items()]
+    if vars(layer).get("_label") != "reshape":  # whose numbers may be a batch's size
+        values += vars(layer).get("_leaves", [])
+        values += [x for x in fixed_values(vars(layer).get("_structure", ())) if type(x) is slice]
+    return " ".join(filter(None, map(_constant, values)))
+
+
+def _constant(x: Any) -> str:
+    if x is False:
+        return ""
+    if isinstance(x, int | float | np.integer | np.floating):
+        return f"{float(x):.5g}"  # alike in float32 and float64
+    if isinstance(x, slice):
+        return ":".join(map(_constant, (x.start, x.stop, x.step)))
+    if isinstance(x, tuple):
+        return ",".join(map(_constant, x))
+    return x if isinstance(x, str) else ""
 
 
 def _shown(value: Any) -> Any:
@@ -147,9 +184,16 @@ class _Marker:
     def _close(self, outputs: Sequence[Marks]) -> tuple[Marks]:
         """End a scope, and return what it is to the one around it."""
         scope = self._scopes.pop()
-        if scope.goes_by_place:
-            self.found[scope.path] = _hashed(_START, [self._before_end.get(x, x) for x in outputs])
-        return (_hashed(Marks(scope.path, scope.layer.name or "", scope.path), scope.inputs),)
+        marks = _hashed(_START, [self._before_end.get(x, x) for x in outputs])
+        self.found[scope.path] = (
+            marks if scope.goes_by_place else _START._replace(behaviour=marks.behaviour)
+        )
+        label = Marks(scope.path, scope.layer.name or "", scope.path, scope.path)
+        outside = bare = _hashed(label, scope.inputs)
+        if any(x in self._before_end for x in outputs):  # which counts if more layers follow
+            outside = bare._replace(behaviour=_hashed(_START, [bare, *outputs]).behaviour)
+            self._before_end[outside] = bare
+        return (outside,)
 
     def enter(self, container: Any, inputs: Sequence[Marks]) -> list[tuple[Marks, ...]]:
         """Return a container's first slots."""
@@ -185,7 +229,9 @@ class _Marker:
         if is_scope or not layer.name:
             inputs = self._open(layer, path, inputs)
         details = _details(layer)
-        label = Marks(f"{kind} {ids}", details, f"{details} {ids}")
+        label = Marks(
+            f"{kind} {ids}", details, f"{details} {ids}", f"{kind} {ids} {_constants(layer)}"
+        )
         if layer._calls:
             label = _hashed(label, [self._called(layer, x) for x in layer._calls], ordered=False)
         mark = _hashed(label, inputs, ordered=kind not in _UNORDERED)
@@ -196,4 +242,4 @@ class _Marker:
     def _called(self, layer: Layer, callee: Layer) -> Marks:
         """Return the mark of what a user's layer calls, which is known by where it is kept."""
         place = _place(callee, {k: x for k, x in vars(layer).items() if k not in layer._BUILT})
-        return _hashed(Marks("", place, place), _topology.run(callee, (_START,), self))
+        return _hashed(Marks("", place, place, ""), _topology.run(callee, (_START,), self))

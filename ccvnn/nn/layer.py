@@ -266,7 +266,7 @@ class Layer(_topology.Part):
         allow_missing : bool
             Whether each side may have tensors that the other lacks.
         allow_different : bool
-            Whether the saved model may have more layers, or be wired in another way.
+            Whether the saved model may have more layers, other settings or other wiring.
         rename : dict or callable, optional
             From this model's ids to the file's; None skips a tensor. The models may then differ.
         """
