@@ -1,6 +1,9 @@
 """A file holds one model under each name, and loads only into that model."""
 
+import contextlib
 import copy
+import json
+import sqlite3
 
 import numpy as np
 import pytest
@@ -190,10 +193,62 @@ def test_outlines_are_those_that_released_files_hold():
     h = stem(x[..., None])
     model = nn.Model(x, [norm(h) * np.sin(norm(x)), Pair(orders(*TERMS["factors"])[0])(h)])
     marks = architecture.describe(model.build(X))
-    assert {path: each.outline for path, each in marks.items()} == {
+    assert {path: each.outline for path, each in marks.items() if each.outline} == {
         "": "179c61d80a19b2b7",
         "stem-0-": "aa4c40820e1a1fa2",
     }
+
+
+def test_behaviours_are_those_that_released_files_hold():
+    model = branches(lambda f, g, x: g(nn.LayerNorm()(nn.LeakyReLU()(3 * f(x[:, :2])))), "fg")
+    assert architecture.describe(model)[""].behaviour == "d9daf3a30fc4d510"
+
+
+def between(layer):
+    return lambda f, g, x: g(layer(f(x)))
+
+
+UNLIKE = {
+    "activations": (between(nn.Tanh()), between(nn.ReLU())),
+    "slopes": (between(nn.LeakyReLU(0.5)), between(nn.LeakyReLU(0.1))),
+    "flags": (between(nn.GELU()), between(nn.GELU(approximate=True))),
+    "eps": (between(nn.LayerNorm(eps=1e-5)), between(nn.LayerNorm(eps=0.1))),
+    "constants": (between(lambda h: np.sin(30 * h)), between(lambda h: np.sin(10 * h))),
+    "slices": (between(lambda h: h[:, :2]), between(lambda h: h[:, 2:])),
+    "order": (lambda f, g, x: g(np.tanh(f(x))), lambda f, g, x: np.tanh(g(f(x)))),
+    "parts": tuple(between(nn.Sequential([x], name="p")) for x in (nn.Sigmoid(), nn.Softmax())),
+}
+
+
+@pytest.mark.parametrize("names", ["fg", (None, None)])
+@pytest.mark.parametrize("joins", UNLIKE.values(), ids=UNLIKE)
+def test_other_stateless_layers_and_settings_are_refused(joins, names, tmp_path):
+    saved, model = (branches(join, names) for join in joins)
+    saved.save(path := tmp_path / "file")
+    assert_loads(saved, path)
+    for take, source in [(model.load, path), (model.copy_from, saved)]:
+        with pytest.raises(ValueError, match="allow_different=True"):
+            take(source)
+        assert take(source, allow_different=True) == []
+
+
+def test_what_only_training_sees_may_change(tmp_path):
+    nn.Sequential([nn.BatchNorm(), nn.Dense(4)], name="net").build(X).save(tmp_path / "file")
+    layers = [nn.BatchNorm(momentum=0.5), nn.Dropout(0.1), nn.Dense(4, trainable=False)]
+    assert nn.Sequential([*layers, nn.Softmax()], name="net").build(X).load(tmp_path / "file") == []
+
+
+def test_a_description_without_ids_or_behaviours_still_serves(tmp_path):
+    (model := stack(2)).save(path := tmp_path / "file")
+    wiring = {"": architecture.describe(model)[""][:3]}
+    text = json.dumps({"wiring": wiring, "applications": 4, "columns": [[0, "input", 0, ["a"]]]})
+    with contextlib.closing(sqlite3.connect(path)) as connection, connection:
+        connection.execute("UPDATE ccvnn_models SET description = ?", [text])
+    for _ in range(2):
+        assert_loads(model, path)
+        with pytest.raises(ValueError, match="of other kinds"):
+            stack(2, nn.ReLU).load(path)
+        part("other").save(path)
 
 
 def saved_loss(model, path):
@@ -224,3 +279,39 @@ def test_the_best_model_is_kept_until_a_better_one_comes(way, tmp_path):
     assert saved_loss(model, path) == better < best
     model = stack(1)  # whose file it is not, as in the next fold
     assert fit(0, 1) == [saved_loss(model, path)]
+
+
+def fit_with(callback, model, rate, target, as_batches=False):
+    validation = [(X, target)] if as_batches else (X, target)
+    options = {"optimizer": optim.SGD(rate), "epochs": 9, "validation_data": validation}
+    return model.fit(X, target, callbacks=callback, rng=0, **options)["val_loss"]
+
+
+@pytest.mark.parametrize("as_batches", [False, True])
+def test_one_checkpoint_keeps_the_best_of_restarts(as_batches, tmp_path):
+    callback, best = nn.Checkpoint(path := tmp_path / "best", best_only=True), np.inf
+    for rate in (0.1, 0, 0.001, 0.5, 0):
+        best = min(best, *fit_with(callback, stack(1).copy(), rate, X, as_batches))
+        assert saved_loss(stack(1), path) == best
+    fit_with(callback, stack(2), 0, 1 * X, as_batches)
+    assert saved_loss(stack(1), path) == best
+
+
+def test_the_next_fold_starts_the_file_afresh(tmp_path):
+    callback = nn.Checkpoint(path := tmp_path / "best", best_only=True)
+    fit_with(callback, stack(1), 0.5, X)
+    fit_with(callback, model := stack(1), 0, 9 * X)
+    assert saved_loss(model, path) == model.evaluate(X, X)
+
+
+@pytest.mark.parametrize(("monitor", "as_batches"), [(None, False), (None, True), ("loss", False)])
+def test_the_best_model_is_scored_again_on_new_data(monitor, as_batches, tmp_path):
+    callback = nn.Checkpoint(path := tmp_path / "best", best_only=True, monitor=monitor)
+    old = fit_with(callback, model := stack(1), 0.5, X, as_batches)
+    harder = fit_with(callback, model, 0.1, 50 * X, as_batches)
+    (twin := stack(1)).load(path)
+    assert twin.evaluate(X, 50 * X) == harder[-1] > max(old)
+    model.parameters()["t-0-0"][...] = 0
+    easier = fit_with(callback, model, 0, twin(X) / 1.8, as_batches)
+    assert model.evaluate(X, twin(X) / 1.8) == easier[0] < harder[-1]
+    assert saved_loss(model, path) == twin.evaluate(X, X)

@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import zlib
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -36,6 +37,17 @@ class Source:
     """Where batches come from. Rows of weight 0 are in none of them."""
 
     joins = False  # whether `runs` adds a tiny last batch to the one before
+    _arrays: tuple[Array, ...] = ()  # all the data, if it is at hand
+
+    @functools.cached_property
+    def checksum(self) -> int | None:
+        """What tells these arrays from others. A stream has none."""
+        total = 0
+        for array in self._arrays:
+            rows = 1 + GATHERED_BYTES // (1 + array[:1].nbytes)
+            for start in range(0, len(array), rows):
+                total = zlib.crc32(array[start : start + rows].tobytes(), total)
+        return total if self._arrays else None
 
     def example(self) -> list[Array]:
         """Return inputs like those of the first batch."""

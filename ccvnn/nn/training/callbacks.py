@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import math
-import os
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -13,7 +12,8 @@ import numpy as np
 
 from ccvnn.nn import checkpoints
 from ccvnn.nn.checkpoints import Arrays
-from ccvnn.nn.rows import mark_of, notes_of
+from ccvnn.nn.training import rivals
+from ccvnn.nn.training.batches import Source
 from ccvnn.nn.training.history import History
 from ccvnn.nn.training.scoring import Measures, built_in_name
 from ccvnn.nn.training.trainer import Trainer
@@ -42,6 +42,8 @@ class Progress:
     kept: Arrays = field(default_factory=dict)  # what callbacks want saved for a resumed run
     stop: bool = False
     _marks: dict[str, str] = field(default_factory=dict)  # of the latest save to each path
+    _sources: dict[str, Source] = field(default_factory=dict)  # by the prefix of their measures
+    _score_again: Callable[[str], dict[str, float]] | None = None  # on one of those
 
     @property
     def model(self) -> Layer:
@@ -67,22 +69,11 @@ class Progress:
         """Write a checkpoint that `fit` can resume from."""
         notes: dict[str, Any] = {"history": self.history, "losses": self._losses}
         notes["saves"] = sorted(self.model._saves)
+        notes["data"] = {prefix: each.checksum for prefix, each in self._sources.items()}
         mark = self.trainer._save(path, self.rng, notes, self.kept)
         place = checkpoints.describe(path)
         self.model._saves = self.model._saves - {self._marks.get(place)} | {mark}
         self._marks[place] = mark
-
-    def _saved_history(self, path: Any) -> dict[str, list[float]]:
-        """Return the history in a file, if that is of this model under the same loss."""
-        if isinstance(path, str | os.PathLike) and not os.path.exists(path):
-            return {}
-        with checkpoints.opened(path, "a") as store:
-            notes = notes_of(store)
-        history = notes.get("history", {})
-        losses = history.get("loss", [])
-        goes_on_from_ours = self.epoch and losses[: self.epoch] == self.history["loss"]
-        is_ours = mark_of(notes) in self.model._saves or goes_on_from_ours
-        return history if is_ours and notes.get("losses", self._losses) == self._losses else {}
 
     @property
     def _losses(self) -> list[str]:
@@ -237,8 +228,9 @@ class Checkpoint(Monitor):
     It saves after `every` epochs and after the last, or with `best_only` whenever `monitor`
     improves (see `EarlyStopping`). Each save replaces the one before, all or nothing.
 
-    If the file holds an earlier fit of this model under the same loss, or is the one that the model
-    was loaded from, `best_only` keeps it until its score is beaten. Another model's is replaced.
+    `best_only` keeps an earlier fit under the same loss until it is beaten, if the file is of this
+    model, or if this callback wrote it for another model on the same data, as in restarts. Any
+    other file is replaced. If this model's data have changed, the saved one is scored on the new.
     """
 
     def __init__(
@@ -254,23 +246,28 @@ class Checkpoint(Monitor):
         unused = every != 1 if best_only else monitor or mode
         require(not unused, "a Checkpoint takes either `every`, or best_only and `monitor`")
         self.path, self.every, self.best_only = path, _positive(every, "every"), best_only
-        self._earlier: dict[str, list[float]] = {}  # the history in the file when this fit began
+        self._to_beat: dict[str, float] = {}  # the scores of the file when this fit began
+        self._mark: str | None = None  # of the save that was the best at the last epoch
 
     def on_train_begin(self, progress: Progress) -> None:
         if not progress.rank:
             checkpoints.check_writable(self.path)
-            self._earlier = progress._saved_history(self.path) if self.best_only else {}
+            if self.best_only:
+                self._mark, self._to_beat = rivals.in_file(
+                    self.path, progress, self.monitor, self._mark
+                )
 
     def on_epoch_end(self, progress: Progress) -> None:
         if self.best_only:
             name, sign = self._followed(progress)
-            to_beat = sign * self._earlier[name][-1] if name in self._earlier else math.inf
+            to_beat = sign * self._to_beat[name] if name in self._to_beat else math.inf
             is_worse = sign * progress.history[name][-1] >= to_beat
             due = not (self._epochs_since_best(progress) or is_worse)
         else:
             due = progress.stop or not progress.epoch % self.every
         if due:
             progress.save(self.path)
+            self._mark = progress._marks[checkpoints.describe(self.path)]
 
 
 class Accord(Callback):

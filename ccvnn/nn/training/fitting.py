@@ -6,7 +6,7 @@ import contextlib
 import math
 import sys
 import threading
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -111,6 +111,17 @@ def fit(
         cleanup.enter_context(trainer.optimizer.lent())
         scorer.reset()
         progress = Progress(trainer, ranks.from_first(lambda: random.generator(rng)), measures)
+        progress._sources = {"": source} | ({} if validation is None else {"val_": validation})
+
+        def score_again(prefix: str) -> dict[str, float]:
+            """Score on the training or validation data, without the other ranks."""
+            given = validation_data if prefix else (x, y, sample_weight)
+            again = Feeder(model, mpi.ALONE, False).validation(given, batch_size, 1)
+            assert again is not None
+            return _score(*_tester(model, measures), again.runs(), mpi.ALONE)
+
+        if not (sharded and ranks.size > 1) and not isinstance(validation_data, Iterator):
+            progress._score_again = score_again
 
         examples = map(data.spec_of, source.example())
         model._specs = tuple(Spec((x.shape[0] or 1, *x.shape[1:]), x.dtype) for x in examples)
