@@ -133,6 +133,58 @@ def test_going_by_the_logits_changes_no_ordinary_loss(last):
     check_derivatives(loss, 3 * Z, order=2)
 
 
+def doubled(z):
+    return ops.sigmoid(2 * z)
+
+
+def conditional(condition, z):
+    return nn.Conditional(nn.Sigmoid(), nn.Command(doubled))(condition, z)
+
+
+BEHIND = {
+    "checkpoint": ccvnn.checkpoint(ops.sigmoid),
+    "cond": lambda z: ccvnn.cond(z.sum() > 0, ops.sigmoid, np.cos, z / 1),
+    "both": ccvnn.checkpoint(lambda z: ccvnn.switch(1 * (z.sum() > 0), [doubled, expit], z)),
+    "Conditional": lambda z: conditional(z.sum() > 0, z),
+    "Conditional by row": lambda z: conditional(z > 0, z),
+    "halves": lambda z: (expit(z) + expit(z)) / 2,
+    "weights": lambda z: 0.1 * expit(z) + expit(z) * 0.2 + 0.7 * expit(z),
+    "sum": lambda z: sum(expit(z) for _ in range(15)) / 15,
+    "mean": lambda z: np.mean(np.stack([expit(z)] * 3), axis=0),
+    "softmaxes": lambda z: ops.softmax(np.stack([np.stack([z, 0 * z], 1)] * 3)).mean(0)[:, 0],
+}
+
+
+@pytest.mark.parametrize("last", BEHIND.values(), ids=BEHIND)
+def test_saturation_behind_branches_and_averages(last):
+    loss = ccvnn.value_and_grad(lambda z: losses.binary_cross_entropy(last(z), np.zeros(2)))
+    value, slopes = loss(np.float32([20, 300]))
+    assert (value, *slopes) == pytest.approx((160, 0.5, 0.5), 1e-4)
+
+
+@pytest.mark.parametrize(
+    "last",
+    [
+        lambda z: 0.05 + 0.3 * expit(z) + doubled(z) / 2,
+        lambda z: (expit(z) + expit(-z) * doubled(z)) * doubled(z),
+        lambda z: (expit(z) + doubled(z)) * expit(-z - 2),
+        lambda z: np.exp(z) * expit(-2 * z),
+        lambda z: (np.exp(z / 9) + expit(z)) / 9,
+        lambda z: (np.where(z > 0, expit(z), z / 99) + 1) / 2,
+        lambda z: (1 - np.exp(z / 99) + 2 * expit(z / 9)) / 2,
+        lambda z: np.stack([expit(z) / 2, doubled(z)], -1).mean(-1),
+        lambda z: ccvnn.cond(z.sum() > 9, lambda: expit(np.log(z - 9)), lambda: doubled(z) / 2),
+    ],
+)
+def test_mixtures_keep_their_ordinary_loss_and_slope(last):
+    ours = ccvnn.value_and_grad(lambda z: losses.binary_cross_entropy(last(z), T))
+    plain = ccvnn.value_and_grad(
+        lambda z: -np.mean(T * np.log(last(z)) + (1 - T) * np.log1p(-last(z)))
+    )
+    for found, expected in zip(ours(Z), plain(Z), strict=True):
+        np.testing.assert_allclose(found, expected, 1e-9)
+
+
 def test_a_model_learns_from_a_feature_near_300():
     x, y = np.float32([[299], [301]]), np.zeros(2)
     model = nn.Sequential([nn.Dense(1), nn.Sigmoid()]).build(x)
