@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 def inputs_of(model: Layer, inputs: Sequence[Any]) -> tuple[Any, ...]:
     """Return a model's inputs as arrays or traced values, having checked any frames among them."""
     arrays: tuple[Any, ...] = tuple(map(lift if active_trace.get() else data.to_array, inputs))
-    if any(hasattr(x, "columns") for x in inputs):
+    if any(map(columns.may_have_names, inputs)):
         columns.check(expected_by(model, [Spec(x.shape, x.dtype) for x in arrays]), inputs)
     return arrays
 

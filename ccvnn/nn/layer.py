@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self, TypedDict
 
 import numpy as np
 
+from ccvnn.exchange import columns
 from ccvnn.graph import Source, Spec
 from ccvnn.nn import (
     _topology,
@@ -180,7 +181,7 @@ class Layer(_topology.Part):
 
         `parameters` maps ids to values, as ``model.parameters()`` does.
         """
-        if any(hasattr(x, "columns") for x in inputs):
+        if any(map(columns.may_have_names, inputs)):
             inputs = frames.inputs_of(self, inputs)
         return self._applied(training, dict(parameters), *inputs)
 

@@ -37,6 +37,8 @@ class Trace:
         self.has_bodies = False
         self.integers: dict[Node, int] = {}  # the positions of arguments that may place a batch
         self.batches: list[Batch] = []
+        self.stacks: dict[Node, Node] = {}  # what each example of a `vmap` is taken from
+        self.columns: dict[Node, list[str]] = {}  # the names of those that are rows of a frame
         self.copies: list[Any] = []  # of large constants, which are shared while they are kept
 
     def is_in_body(self) -> bool:

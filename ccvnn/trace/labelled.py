@@ -13,6 +13,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from ccvnn.trace._disguise import Disguise
+from ccvnn.trace.context import active_trace
 from ccvnn.trace.labels import Axis, Labels, library_of, split
 from ccvnn.trace.tree import flatten, map_leaves, unflatten
 
@@ -54,9 +55,13 @@ class Labelled(np.lib.mixins.NDArrayOperatorsMixin):
     def rebuilt(self, labels: bool) -> Any:
         """Return what `unflatten` gives. A row or a stack of rows no longer fits the labels."""
         lengths = tuple(axis.length for axis in self._labels.axes)
-        return (
-            self if labels and getattr(self._numbers, "shape", lengths) == lengths else self.values
-        )
+        shape, names = getattr(self._numbers, "shape", lengths), self._labels.columns
+        if labels and shape == lengths:
+            return self
+        node, trace = getattr(self._numbers, "node", None), active_trace.get()
+        if trace and node and names and shape == lengths[1:]:  # for a model that is given the row
+            trace.columns[node] = list(map(str, names))
+        return self.values
 
     @property
     def values(self) -> Any:

@@ -43,6 +43,7 @@ class Vmap:
             found = ", ".join(f"{n} for {path}" for n, path in sizes.items()) or "none"
             raise ValueError(f"vmap needs mapped axes of one size, but has {found}")
 
+        trace.stacks |= stacks
         args, kwargs = unflatten(structure, leaves)
         refusal = trace.refuses_draws
         trace.refuses_draws = (

@@ -58,6 +58,10 @@ def through_onnx(model, path):
     return ccvnn.onnx.load(path)
 
 
+def rows_of(x):
+    return [row for _, row in pd.DataFrame(x).iterrows()]
+
+
 WAYS = {
     "load": loaded,
     "load, with dropout": lambda m, path: loaded(
@@ -75,6 +79,12 @@ WAYS = {
     "jit of predict": lambda m, path: ccvnn.jit(m.predict),
     "jit of a bundle": lambda m, path: ccvnn.jit(bundled(m, path)),
     "Conditional": lambda m, path: lambda x: nn.Conditional(m, m)(X[:, 0] > 0, x),
+    "vmap": lambda m, path: ccvnn.vmap(m),
+    "vmap of a function": lambda m, path: ccvnn.vmap(lambda row: Holder(m)(row[None])),
+    "bundle of vmap": lambda m, path: bundled(ccvnn.vmap(m), path),
+    "scan": lambda m, path: lambda x: ccvnn.scan(lambda c, row: (c, m(row)), 0.0, x)[1],
+    "Series": lambda m, path: lambda x: [m(row) for row in rows_of(x)],
+    "Series, wrapped": lambda m, path: lambda x: list(map(Holder(m).predict, rows_of(x))),
     "Model": wired,
     "Layer": lambda m, path: Holder(m),
     "bundle": bundled,
@@ -93,6 +103,14 @@ def test_the_columns_go_with_the_model(way, tmp_path):
     for wrong in (REORDERED, FRAME.rename(columns={7: 8})):
         with pytest.raises(ValueError, match=r"columns were \['mass', '7', 'é'\] at first"):
             other(wrong)
+
+
+def test_a_traced_series_cannot_hide_its_order():
+    (model := network()).fit(FRAME, X)
+    with pytest.raises(ValueError, match="cannot see the order"):
+        ccvnn.jit(model)(REORDERED.iloc[0])
+    np.testing.assert_allclose(ccvnn.jit(model)(pd.Series(X[0])), model(X[0]))
+    np.testing.assert_allclose(ccvnn.vmap(lambda row: model(row[::-1]))(REORDERED), model(X))
 
 
 def test_a_wrapper_checks_its_very_first_call():

@@ -4,8 +4,6 @@ from typing import Any, Unpack
 
 import numpy as np
 
-from ccvnn.exchange import columns
-from ccvnn.nn import data
 from ccvnn.nn.layer import Layer, Options
 from ccvnn.trace import located_errors
 from ccvnn.trace.checks import require
@@ -50,9 +48,6 @@ class Conditional(Layer):
             condition.shape in (rows, (*rows, 1)) and all(each[:1] == rows for each in shapes),
             f"the condition is one boolean or one for each row, not {condition.shape} for {shapes}",
         )
-
-        for branch in (self.if_true, self.if_false):  # which will see rows, not the inputs
-            columns.expect(data.input_names(branch._columns), inputs)
 
         def of_row(condition: Any, *row: Any) -> Any:
             outputs = self.forward(condition.reshape(()), *[x[None] for x in row])
