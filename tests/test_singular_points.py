@@ -5,6 +5,7 @@ import math
 
 import numpy as np
 import pytest
+from scipy.special import gamma
 
 import ccvnn
 from ccvnn import grad, hessian, jvp, vmap
@@ -210,6 +211,11 @@ def test_slopes_on_the_way_to_overflow_and_beyond(name, dtype):
     [
         (lambda x: 1 / (1 / x), 0.0, 1),
         (lambda x: 1 / (1 + np.exp(-np.log(x))), 0.0, 1),
+        (lambda x: 1 / gamma(x), 0.0, 1),
+        (lambda x: 1 / gamma(x * np.ones(2)).mean(), 0.0, 1),
+        (lambda x: np.arctan(gamma(x)), 0.0, -1),
+        (lambda x: 1 / (1 + x ** (x - 1)), 0.0, 1),
+        (lambda x: 1 / (1 + np.expm1(x) ** (x - 1)), 0.0, 1),
         (lambda x: 1 / (1 / x + np.exp(x)), 0.0, 1),
         (lambda x: np.log(1 / (1 + np.exp(x))), 1000.0, -1),
         (lambda x: np.log(1 + np.exp(x)), 1000.0, 1),
@@ -241,6 +247,19 @@ def test_overflow_behind_a_sum_or_a_view(total, order):
     rates = np.array([[1, -1], [2000, 1]])
     expected = next(derivatives(lambda x: f(x, rates[:1]), order))(0.5)
     assert_derivative(lambda x: f(x, rates), 0.5, order, expected)
+
+
+def test_overflow_in_a_power():
+    def richards(nu, z):
+        return np.sum(nu / (1 + np.exp(z * nu)) ** (1 / nu))
+
+    def hill(x, doses):
+        return np.sum(1 / (1 + (x * doses) ** 2000))
+
+    for f, x, data in (richards, 2.0, np.array([0.3, 900])), (hill, 1.0, np.array([1.0, 2])):
+        expected = grad(f)(x, data[:1])
+        assert_derivative(lambda x, f=f, data=data: f(x, data), x, 1, expected)
+    assert_derivative(lambda x: 1 / gamma(x), 200.0, 1, 0)
 
 
 def test_small_slopes_keep_their_digits():
@@ -293,6 +312,21 @@ CURVATURES = {
 def test_curvature_at_a_corner(name):
     f, expected = CURVATURES[name]
     assert_derivative(f, 0.0, 2, expected)
+
+
+def test_the_forms_that_the_docs_advise_at_a_corner():
+    assert_derivative(ccvnn.ops.sigmoid, 0.0, 1, 0.25)
+    assert_derivative(lambda x: np.logaddexp(0, x), 0.0, 1, 0.5)
+    assert_derivative(softplus, 0.0, 1, 0.5)
+    assert_derivative(lambda x: np.where(x < 0, -np.log1p(-x), np.log1p(x)), 0.0, 1, 1)
+
+
+@pytest.mark.parametrize(("corner", "slope"), [(np.max, 2), (lambda y: ccvnn.ops.relu(y).sum(), 0)])
+def test_a_penalty_on_a_gradient_at_a_corner_that_the_weights_keep(corner, slope):
+    def penalty(w):
+        return np.sum(grad(lambda x: corner(w * x))(np.zeros(2)) ** 2)
+
+    assert_derivative(penalty, 2.0, 1, slope)
 
 
 def test_the_fourth_derivative_at_a_corner():

@@ -16,6 +16,7 @@ from ccvnn.primitives import Cotangent, Slope, special
 from ccvnn.primitives import ufuncs as u
 
 REACH = 6  # how many ops may lie between the function and the exponential
+STEEP = 4  # a power above this counts as an exponential
 
 _GROWING = {p.exp, u.exp2, p.expm1, u.sinh, u.cosh, special.gamma}
 _PASSING = {p.add, p.subtract, p.plus, p.minus, p.negative, p.multiply, p.divide}
@@ -45,6 +46,19 @@ class Term(NamedTuple):
         return pulled._replace(value=p.cast(pulled.value, self.source.dtype))
 
 
+class Path(NamedTuple):
+    """The way back from a node that may overflow to one that does not."""
+
+    source: Node
+    slopes: list[Slope]
+    at_pole: Node | None = None  # where an infinity on the way is exact, and no overflow
+
+    def levelled(self, slope: Node, is_infinite: Node) -> Node:
+        """Return the slope along this path: 0 after an overflow, and NaN at a pole."""
+        slope = p.where(is_infinite, 0, slope)
+        return p.where(self.at_pole, math.nan, slope) if self.at_pole else slope
+
+
 def terms_of(node: Node, varying: Container[Node]) -> list[Term] | None:
     """Return the derivative of a function of what may overflow, or None for any other node."""
     operand = _overflowing_operand(node, REACH)
@@ -64,12 +78,13 @@ def terms_of(node: Node, varying: Container[Node]) -> list[Term] | None:
 def _quotient_terms(node: Node, i: int, varying: Container[Node]) -> Iterator[Term]:
     """Each exponential is divided by the denominator first, so that nothing large is formed."""
     denominator = node.inputs[1]
-    for source, slopes in _paths(node.inputs[i], varying, REACH):
+    for path in _paths(node.inputs[i], varying, REACH):
+        source, slopes, _ = path
         ratio, mask = _product(node, [slopes[-1], Slope(over=denominator), *slopes[-2::-1]])
         if i == 0:
             yield Term(source, Slope(ratio, only=mask))
         else:
-            ratio = p.where(_is_infinite(denominator), 0, ratio)
+            ratio = path.levelled(ratio, _is_infinite(denominator))
             yield Term(source, Slope(-node), Slope(ratio, only=mask))
 
 
@@ -89,7 +104,9 @@ def _overflow(x: Node, reach: int) -> Node | None:
     if x.dtype.kind != "f" or not reach:
         return None
     if x.op in _GROWING:
-        return _is_infinite(x) & ~_is_infinite(x.inputs[0])
+        at_pole = _at_pole(x)
+        overflow = _is_infinite(x) & ~_is_infinite(x.inputs[0])
+        return overflow & ~at_pole if at_pole else overflow
     if x.op.form != "view" and x.op is not p.reduce_sum and x.op not in _PASSING:
         return None
     found = [each for y in x.inputs if (each := _overflow(y, reach - 1))]
@@ -101,9 +118,16 @@ def _overflow(x: Node, reach: int) -> Node | None:
 
 def _levelling_terms(node: Node, slope: Slope, varying: Container[Node]) -> Iterator[Term]:
     is_level = _is_infinite(node.inputs[0]) & (p.absolute(node) < math.inf)
-    for source, slopes in _paths(node.inputs[0], varying, REACH):
-        product, mask = _product(node, [slope, *slopes])
-        yield Term(source, Slope(p.where(is_level, 0, product), only=mask))
+    for path in _paths(node.inputs[0], varying, REACH):
+        product, mask = _product(node, [slope, *path.slopes])
+        yield Term(path.source, Slope(path.levelled(product, is_level), only=mask))
+
+
+def _at_pole(x: Node) -> Node | None:
+    """Return where a node that can overflow is infinite because its first input is at a pole."""
+    if x.op is special.gamma or (x.op is p.power and p.scalar_value(x.inputs[1]) is None):
+        return _is_infinite(x) & p.equal(x.inputs[0], 0)
+    return None
 
 
 def _is_infinite(x: Node) -> Node:
@@ -118,15 +142,19 @@ def _product(like: Node, slopes: list[Slope]) -> tuple[Node, Node | None]:
     return product.value, product.mask
 
 
-def _paths(x: Node, varying: Container[Node], reach: int) -> Iterator[tuple[Node, list[Slope]]]:
-    """Yield the nodes that `x` is made from before anything overflows, with the slopes to each."""
+def _paths(x: Node, varying: Container[Node], reach: int) -> Iterator[Path]:
+    """Yield the paths to the nodes that `x` is made from before anything overflows."""
     if x not in varying:
         return
-    for source, slope in zip(x.inputs, x.op.slopes(x), strict=True):
-        if not _is_exponential(x) and _grows(source, reach - 1):
-            yield from ((y, [slope, *rest]) for y, rest in _paths(source, varying, reach - 1))
+    for i, (source, slope) in enumerate(zip(x.inputs, x.op.slopes(x), strict=True)):
+        at_pole = _at_pole(x) if i == 0 else None
+        is_passed = i == 0 if x.op is p.power else x.op not in _GROWING
+        if is_passed and reach and _grows(source, reach - 1):
+            for y, rest, deeper in _paths(source, varying, reach - 1):
+                poles = at_pole | deeper if at_pole and deeper else at_pole or deeper
+                yield Path(y, [slope, *rest], poles)
         elif source in varying:
-            yield source, _factors(slope, x)
+            yield Path(source, _factors(slope, x), at_pole)
 
 
 def _factors(slope: Slope, x: Node) -> list[Slope]:
@@ -138,7 +166,10 @@ def _factors(slope: Slope, x: Node) -> list[Slope]:
 
 
 def _is_exponential(x: Node) -> bool:
-    return x.op in _GROWING or (x.op is p.power and p.scalar_value(x.inputs[1]) is None)
+    if x.op is not p.power:
+        return x.op in _GROWING
+    exponent = p.scalar_value(x.inputs[1])
+    return exponent is None or exponent > STEEP
 
 
 def _grows(x: Node, reach: int, shape: Shape | None = None) -> bool:
