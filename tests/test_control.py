@@ -453,3 +453,21 @@ def test_a_state_that_never_changes_is_no_result_of_an_endless_loop(transform):
     with pytest.raises(RuntimeError, match="max_steps"):
         transform(lambda x: stuck(x)[0])(1.0)
     assert ccvnn.jit(lambda x: stuck(x)[0])(-1.0) == -1
+
+
+def test_two_writing_branches_on_one_condition_under_vmap():
+    def put(a, i, value):
+        a = a.copy()
+        a[i] = value
+        return a
+
+    def f(xs, k):
+        def step(a, inputs):
+            x, i = inputs
+            a = ccvnn.cond(k % 2 == 0, lambda: put(a, i % 5, a[i % 5] * 0.5), lambda: a)
+            return ccvnn.cond(k % 2 == 0, lambda: a, lambda: put(a, i % 5, x)), None
+
+        return ccvnn.scan(step, np.ones(5), (xs, np.arange(len(xs))))[0]
+
+    rows = ccvnn.vmap(f)(np.full((9, 120), 3.0), np.arange(9))
+    assert (np.resize([0.5**24, 3], 9) == rows.T).all()

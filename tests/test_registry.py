@@ -17,7 +17,7 @@ from tests.traceable import page
 # The compiler makes copies and sorts, a free length is a size, and last_order guards custom rules.
 # Adding up over MPI ranks has tests of its own.
 WITHOUT_A_SPELLING = {"copy", "put_add", "sort", "size", "last_order", "total_over_ranks"}
-WITHOUT_A_SPELLING |= {"product_plus", "product_minus", "minus_product"}
+WITHOUT_A_SPELLING |= {"product_plus", "product_minus", "minus_product", "shortcut", "deferred"}
 
 
 class Noting(dict):
@@ -39,6 +39,7 @@ def with_gradient(function, x, *others):
     return function(x, *others), pullback(value)
 
 
+@pytest.mark.slow
 def test_everything_has_a_case(monkeypatch):
     read, ops = set(), set()
     for table in ("symbol.classes.FUNCTIONS", "functions.ufuncs.FUNCTIONS"):

@@ -25,14 +25,20 @@ smallest_pivot, largest_size = SMALLEST_PIVOT, LARGEST_SIZE
 ctypedef double[LARGEST] Row
 
 
+def is_small(step):
+    """Say whether a call to NumPy is one of those here, on matrices that are small enough."""
+    if step.name not in TASKS:
+        return False
+    *_, n, columns = step.arguments[len(step.arguments) - 1].shape
+    return 0 < n <= LARGEST and columns <= 4 * LARGEST
+
+
 cdef bint describe_call(SmallCall* call, step, program) except -1:
     """Fill in `call`, and say whether it can stand in for a step's call to NumPy."""
-    if step.name not in TASKS:
+    if not is_small(step):
         return False
     a, b = step.arguments[0], step.arguments[len(step.arguments) - 1]
     *stack, n, columns = b.shape
-    if not 0 < n <= LARGEST or columns > 4 * LARGEST:
-        return False
     call.task, call.n, call.columns = TASKS[step.name], n, columns
     call.itemsize, call.count = a.dtype.itemsize, math.prod(stack)
     sign, out = step.results[0], step.results[len(step.results) - 1]

@@ -22,6 +22,7 @@ CYCLES_PER_THREAD = 4_000  # less work than this does not repay a fork and a joi
 STREAMED_BYTES = 24  # read or written in a cycle, beyond L1
 SHARED_BYTES = 8  # passed from one core to another in a cycle
 CYCLES_PER_PART = 25_000  # parts this long cost two threads little, and keep more of them busy
+FEW_TILES = 8  # are better equal than whole panels
 MOST_PARTS = 64
 TOTALS_BYTES = 256 << 10  # for all the parts together,
 PARTS_WITH_LARGE_TOTALS = 16  # unless there are no more than these
@@ -74,8 +75,8 @@ def plan_region(
     tile = max(1, min(tile, rows * LONGEST_TILE * max(1, steps) / cycles))
 
     parts = _parts(cycles, rows / tile, fixed_bytes, total_bytes)
-    tiles = _round_up(max(1, round(rows / tile)), parts)
-    if tiles <= 4 * parts and in_lanes:
+    tiles = _round_up(max(1, round(rows / tile)), min(parts, 2))
+    if tiles <= FEW_TILES and in_lanes:
         granule = lanes
     size = min(rows, _round_up(-(-rows // tiles), granule))
     return Region(rows, size, min(parts, -(-rows // size)), in_lanes, cycles, steps > 0)

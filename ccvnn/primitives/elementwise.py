@@ -184,7 +184,7 @@ cast = Cast("cast", np.asarray, lambda out, x: (1,))
 alias = Alias("alias", lambda x, _: x, lambda out, x: (1,))
 ensure = Ensure("ensure", lambda ok, *_: ok)
 copy = Elementwise("copy", np.copy, lambda out, x: (1,))
-stop_gradient = Elementwise("stop_gradient", np.copy)
+stop_gradient = Elementwise("stop_gradient", np.copy, computed_as=copy)
 
 
 def settle(cotangent: Cotangent) -> Node:

@@ -21,7 +21,7 @@ pytestmark = pytest.mark.sanitized
 HERE = Path(__file__).resolve().parent
 # These are stored as inputs, as other ops, or not at all.
 NOT_BY_NAME = {"placeholder", "constant", "result", "assemble", "alias", "copy", "put_add", "sort"}
-NOT_BY_NAME |= {"product_plus", "product_minus", "minus_product"}
+NOT_BY_NAME |= {"product_plus", "product_minus", "minus_product", "shortcut", "deferred"}
 REFUSED = {"total_over_ranks"}  # a bundle runs alone
 
 

@@ -22,6 +22,7 @@ from ccvnn.compiler.program import (
 )
 from ccvnn.compiler.tasks import Task
 from ccvnn.cpu import library
+from ccvnn.cpu._matrices import is_small
 from ccvnn.cpu.native import matrices
 from ccvnn.cpu.native.engine import llvm
 from ccvnn.cpu.native.spellings import spelling
@@ -43,7 +44,8 @@ LIKELY_STEPS = 1000  # of a loop whose length is not known
 FEWEST_STEPS = 8  # of a long loop, however large each is
 MOST_OPERATIONS = 1000  # to unroll in one routine, if there is a choice
 PIECES = (96, 32, 16, 8, 4, 1)  # the limits on unrolling an instruction, which are tried in turn
-ROW, CHAINED, DISPATCHED, PYTHON = 5, 10, 30, 3000  # what the interpreter spends to start some work
+# What the interpreter spends to start some work.
+ROW, CHAINED, DISPATCHED, SMALL_CALL, PYTHON = 5, 10, 30, 200, 3000
 LANE_OPERATIONS = 400  # in a step of a mapped loop, over all the vectors of its tile
 LANE_POINTS = 24  # in one row of a value
 LANE_VECTORS = (4, 2, 1)  # in such a tile; several hide each other's latency
@@ -135,7 +137,8 @@ def _item_cost(item: Item, style: Style) -> Cost:
     if isinstance(item, Instruction):
         return _instruction_cost(item, style)
     if isinstance(item, HostCall):
-        return Cost(200, 50) if matrices.is_tiny(item) else Cost(PYTHON, PYTHON)
+        cycles = SMALL_CALL if is_small(item) else PYTHON
+        return Cost(cycles, cycles / 4 if matrices.is_tiny(item) else cycles)
     if isinstance(item, Region) and not item.is_untiled:
         return _cost(inner(item), _tile_style(item, style)).times(item.rows / item.tile)
     cost = _cost(inner(item), style)
