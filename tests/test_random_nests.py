@@ -77,6 +77,7 @@ def nest(rng, depth, flow):
     return function
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(24))
 def test_a_random_nest(seed):
     ours, python = (

@@ -29,6 +29,7 @@ def test_spectrum(run):
     assert all(abs(float(value) - float(truth)) < 3 * float(error) for value, error, truth in rows)
 
 
+@pytest.mark.slow
 def test_burgers(run):
     _, names = run("burgers.py", "--points", "200", "--adam", "20", "--lbfgs", "50")
     assert names["progress"].loss < names["adam_losses"][0] / 2
@@ -37,6 +38,7 @@ def test_burgers(run):
     assert names["exact"](x, t) / x == pytest.approx(-152.00516, 1e-6)
 
 
+@pytest.mark.slow
 def test_neural_ode(run):
     losses = run("neural_ode.py", "--steps", "100")[1]["losses"]
     assert losses[-1] < losses[0] / 10
