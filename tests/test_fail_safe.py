@@ -455,6 +455,103 @@ def test_a_write_that_changes_nothing_costs_one_more_trace(work):
     assert work == {"traces": 2, "builds": 1}
 
 
+class Holder:
+    def __init__(self, k):
+        self.k = k
+
+
+def as_a_global(held, x):
+    global STORED
+    STORED = x[0]
+    return STORED
+
+
+def as_attributes(held, x):
+    held.k, held.grid = x[0], np.arange(3.0)
+    return held.k * held.grid[1]
+
+
+def under_a_key(held, x):
+    held.k["a"] = x
+    return held.k["a"][0]
+
+
+def by_update(held, x):
+    held.k.update(a=x[0])
+    return held.k["a"]
+
+
+def in_new_containers(held, x):
+    held.k, held.other, held.row = {"a": [x, 1]}, Holder(x[0]), np.array([x[0], x[1]])
+    return (held.k["a"][0][0] + held.other.k + held.row[0]) / 3
+
+
+@pytest.mark.parametrize(
+    "store", [as_a_global, as_attributes, under_a_key, by_update, in_new_containers]
+)
+def test_storing_a_value_before_reading_it_is_no_reason_to_keep_tracing(store, work):
+    held = Holder({})
+    value = ccvnn.jit(lambda x: store(held, x) ** 2)
+    slope = ccvnn.grad(lambda x: store(held, x) ** 2)
+    for k in range(1, 6):
+        assert value(k * X) == k**2
+        assert_same(slope(k * X), np.array([2.0 * k, 0]))
+    assert work == {"traces": 4, "builds": 2}
+
+
+def test_a_stored_value_that_is_read_first_is_not_stale():
+    held = Holder(None)
+
+    @ccvnn.jit
+    def asks(x):
+        n, held.k = 0 if held.k is None else len(held.k), x
+        return x + n
+
+    assert [asks(x)[0] for x in (X, X, X, X[:1], X, X)] == [1, 3, 3, 3, 2, 3]
+    held.k = None
+    assert asks(X)[0] == 1
+
+    @ccvnn.jit
+    def uses(x):
+        held.k = held.k * x
+        return held.k
+
+    held.k = 2.0
+    assert_same(uses(X), 2 * X)
+    with pytest.raises(TypeError, match="stored by another call"):
+        uses(X)
+
+
+def test_a_function_that_is_traced_at_each_call_warns_once(work):
+    f = ccvnn.jit(lambda x: x * (time.time() > 0))
+    with pytest.warns(RuntimeWarning, match="because it calls time.time") as caught:
+        assert_same([f(X) for _ in range(50)], [X] * 50)
+    assert len(caught) == work["builds"] == 1
+
+
+def test_our_own_files(tmp_path):
+    path = tmp_path / "k.ckpt"
+    ccvnn.save(path, {"k": 1.0})
+    with ccvnn.Store(path, "a") as store:
+        check(lambda x: x * store["k"], lambda: store.update(k=2.0), doubt="cannot be checked")
+    check(
+        lambda x: x * ccvnn.load(path)["k"],
+        lambda: ccvnn.save(path, {"k": 3.0}),
+        doubt="cannot be checked",
+    )
+
+
+def test_an_open_npz_file(tmp_path):
+    np.savez(tmp_path / "k.npz", k=X)
+    with np.load(tmp_path / "k.npz") as file:
+        assert_same(ccvnn.jit(lambda x: x * file["k"] * file.f.k)(X), X**3)
+
+
+def test_trees_and_factorizations():
+    tree, factors = spatial.KDTree(np.eye(2)), sparse.linalg.splu(2 * sparse.eye(2, format="csc"))
+    check(lambda x: x * tree.data[0] * factors.solve(X), lambda: tree.data.fill(3))
+
+
 def test_other_keys_may_change(work):
     config = {"k": 2.0, "step": 0}
     f = ccvnn.jit(lambda x: x * config["k"] + config.get("offset", 0))

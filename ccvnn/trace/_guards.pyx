@@ -7,6 +7,8 @@ from cpython.dict cimport PyDict_GetItemWithError
 from cpython.object cimport PyObject
 from libc.string cimport memcmp
 
+from ccvnn.trace.stored import are_interchangeable, is_traced_again
+
 cdef extern from "Python.h":
     ctypedef struct Class "PyTypeObject":
         unsigned int tp_version_tag  # 0 once the class or a base has changed, until it is used
@@ -26,7 +28,7 @@ cdef inline bint is_same(object now, object then) except -1:
         return False
     if isinstance(now, (float, np.generic)):
         return np.asarray(now).tobytes() == np.asarray(then).tobytes()
-    return type(now) in PLAIN and now == then
+    return now == then if type(now) in PLAIN else is_traced_again(now, then)
 
 
 cdef class Check:
@@ -49,6 +51,14 @@ cdef class Item(Check):
         cdef PyObject* found = PyDict_GetItemWithError(self.holder, self.key)
         return found == <PyObject*>self.value or is_same(
             <object>found if found else missing, self.value)
+
+
+cdef class StoredItem(Item):
+    """As `Item`, for one that the function sets itself, perhaps to a new but equal array."""
+
+    cdef bint holds(self) except -1:
+        return Item.holds(self) or are_interchangeable(
+            self.holder.get(self.key, missing), self.value)
 
 
 cdef class Cell(Check):
@@ -135,10 +145,11 @@ cdef class Items(Check):
 
 
 cdef class Contents(Check):
-    """An array has the bytes of this snapshot."""
+    """An array has the bytes of this snapshot. A `key` is a function that makes it NumPy's."""
 
     cdef bint holds(self) except -1:
-        cdef cnp.ndarray now = self.holder, then = self.value
+        cdef cnp.ndarray now = self.holder if self.key is None else self.key(self.holder)
+        cdef cnp.ndarray then = self.value
         if not (cnp.PyArray_SAMESHAPE(now, then) and cnp.PyArray_EquivArrTypes(now, then)):
             return False
         if not (cnp.PyArray_IS_C_CONTIGUOUS(now) and cnp.PyArray_IS_C_CONTIGUOUS(then)

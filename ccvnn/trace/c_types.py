@@ -14,6 +14,7 @@ _FIELDS = {
     "pandas._libs.arrays.NDArrayBacked": ("_ndarray", "_dtype"),
     "pandas._libs.internals.Block": ("values", "mgr_locs"),
     "pandas._libs.internals.BlockManager": ("blocks", "axes"),
+    "scipy.spatial._ckdtree.cKDTree": ("data", "boxsize", "maxes", "mins"),
 }
 # These never change, hold nothing that a result could depend on, or have checks of their own.
 _WITHOUT_FIELDS = """
@@ -27,6 +28,7 @@ _WITHOUT_FIELDS = """
     _abc._abc_data _thread.lock _thread.RLock types.GenericAlias types.UnionType typing.Union
     typing.TypeVar numpy.dtype numpy._ArrayFunctionDispatcher pandas._libs.internals.BlockPlacement
     pandas._libs.tslibs.offsets.BaseOffset pyarrow.lib.ChunkedArray uarray._Function
+    builtins.SuperLU scipy.sparse.linalg._dsolve._superlu.SuperLU
 """
 _FIELDS |= dict.fromkeys(_WITHOUT_FIELDS.split(), ())
 

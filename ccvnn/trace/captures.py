@@ -45,6 +45,7 @@ from ccvnn.trace._guards import (
     Members,
     ReadOnly,
     Returns,
+    StoredItem,
     members,
     missing,
     own_dict,
@@ -188,7 +189,8 @@ class Captures:
 
     def _item(self, holder: dict[Any, Any], key: Any, link: Link | None) -> None:
         value = holder.get(key, missing)
-        self._check(Item, holder, key, value, link)
+        is_stored = type(value) is np.ndarray and link in self._names.stores
+        self._check(StoredItem if is_stored else Item, holder, key, value, link)
         self._follow(value, link)
 
     def _attribute(self, holder: Any, name: str, link: Link | None) -> None:
@@ -225,7 +227,7 @@ class Captures:
             self._visit_class(value)
         elif is_generator(value):
             self.generators.append(value)
-        elif isinstance(value, _SEEN_THROUGH) or type(value).__name__ == "frozendict":
+        elif issubclass(type(value), _SEEN_THROUGH) or type(value).__name__ == "frozendict":
             held = gc.get_referents(value)
             self._follow_all(filter(callable, held) if isinstance(value, np.ufunc) else held)
         elif isinstance(value, weakref.ref | ContextVar):
@@ -350,7 +352,7 @@ class Captures:
             links = {name: name for name in held if name not in _PANDAS_CACHES}
         elif any(map(self._is_used_library_class, kind.__mro__)):
             links, self.may_keep_state = {name: name for name in held}, True
-        elif isinstance(value, Mapping) or packages & {"numpy", "scipy", "collections"}:
+        elif issubclass(kind, Mapping) or packages & {"numpy", "scipy", "collections"}:
             links = {name: name for name in held}
         for name, link in links.items():
             if own is not None and name in own:
@@ -400,7 +402,7 @@ def _is_output(value: Any) -> bool:
     """Say whether a value is a stream that is only written to."""
     if value is sys.stdout or value is sys.stderr:
         return True
-    return isinstance(value, io.IOBase) and (value.closed or not value.readable())
+    return issubclass(type(value), io.IOBase) and (value.closed or not value.readable())
 
 
 def _buffer_of(value: Any) -> np.ndarray[Any, Any] | None:
@@ -422,4 +424,4 @@ def is_generator(value: Any) -> bool:
     """Say whether a value is a source of random numbers."""
     numpy = sys.modules.get("numpy.random")
     kinds = (numpy.Generator, numpy.RandomState, numpy.BitGenerator) if numpy else ()
-    return isinstance(value, (random.Random, *kinds))
+    return issubclass(type(value), (random.Random, *kinds))

@@ -37,6 +37,7 @@ _MUTATORS = frozenset(
     intersection_update move_to_end partition pop popitem popleft put remove resize reverse rotate
     set setdefault sort update __delitem__ __setitem__""".split()  # noqa: SIM905
 )
+_OUR_FILE_READERS = ("ccvnn.store", "ccvnn.exchange")
 # Python functions that only import or report, whatever they read on the way.
 _SKIPPED = frozenset(
     [
@@ -85,9 +86,12 @@ class Watcher(Hook):
 
     def note_unknown(self, function: BuiltinFunctionType, frame: FrameType | None) -> None:
         """Note a call of unknown effect, unless it was made on our own behalf."""
+        reads_a_file = False
         while frame and is_library_code(frame.f_code, frame.f_globals):
-            if is_our_file(frame.f_code.co_filename):
-                return
+            if not reads_a_file and is_our_file(frame.f_code.co_filename):
+                reads_a_file = frame.f_globals["__name__"].startswith(_OUR_FILE_READERS)
+                if not reads_a_file:
+                    return
             frame = frame.f_back
         self.unknown_in_body |= self._trace.is_in_body()
         if frame and self._unknown_call is None:

@@ -89,10 +89,9 @@ class Jitted(Dispatcher):
             graph, constants = self._without_large_constants(recording.graph)
             strides = [array.strides for array in arguments.arrays]
             executable = build(graph, strides, recording.updates, target)
-            cause = cause or recording.doubt
         compiled = Compiled(recording, executable, constants, target, arguments)
         self._cache.keep(key, signature, compiled)
-        self._cache.count_trace(self, cause, self._calls)
+        self._cache.count_trace(self, recording.doubt or cause, self._calls)
         return compiled
 
     def _without_large_constants(self, graph: Graph) -> tuple[Graph, list[Any]]:
