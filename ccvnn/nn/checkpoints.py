@@ -74,6 +74,12 @@ def save(model: Layer, path: Any, name: str | None, codec: str | None) -> None:
                 for row in of_run(store):
                     del store[row]
         replace(store, model, name, codec)
+    model._saves |= {mark_of_file(path)}
+
+
+def mark_of_file(path: Any) -> str:
+    """Return what stands among a model's saves for a file that holds no run."""
+    return mark_of({"file": os.path.abspath(describe(path))})
 
 
 def _changed(store: Any, model: Layer, name: str | None, saves: list[Description]) -> set[str]:
@@ -255,8 +261,8 @@ def load(model: Layer, path: Any, name: str | None, leeway: Leeway) -> list[str]
         targets, values = _values(model, store, saved, leeway, describe(path), name)
         notes = notes_of(store)
     _adopt_columns(model, saved, values)
-    if notes and len(values) == len(targets):
-        model._saves |= {mark_of(notes)}
+    if len(values) == len(targets):
+        model._saves |= {mark_of(notes) if notes else mark_of_file(path)}
     return assign(targets, values)
 
 
@@ -276,6 +282,7 @@ def _taken_apart(
 
 def copy_from(model: Layer, source: Any, leeway: Leeway) -> list[str]:
     """See `Layer.copy_from`."""
+    saves: frozenset[str] = getattr(source, "_saves", frozenset())
     with located_errors():
         if isinstance(source, Mapping):
             saved = Saved(Description(list(ids_among(map(str, source), None).values())))
@@ -283,6 +290,8 @@ def copy_from(model: Layer, source: Any, leeway: Leeway) -> list[str]:
             _, source, saved = _taken_apart(source, model, leeway.rename)
         targets, values = _values(model, source, saved, leeway, "the source")
     _adopt_columns(model, saved, values)
+    if len(values) == len(targets):
+        model._saves |= saves
     # Copies first, since a renaming within one model may swap two tensors.
     return assign(targets, {key: value.copy() for key, value in values.items()})
 
@@ -301,4 +310,6 @@ def share_from(model: Layer, source: Layer, leeway: Leeway) -> list[str]:
             entry.holder[entry.name] = theirs[key]
             entry.layer.revision += 1
     _adopt_columns(model, saved, found)
+    if len(found) == len(targets):
+        model._saves |= source._saves
     return [key for key in targets if key not in found]

@@ -112,4 +112,4 @@ def _decoded(stored: dict[str, Any]) -> Description:
         columns.setdefault(i, {})[role, position] = names
     wiring = {path: architecture.Marks(*marks) for path, marks in stored["wiring"].items()}
     given = {key: stored[key] for key in Description._fields if key in stored}
-    return Description(**given | {"wiring": wiring, "columns": columns})
+    return Description(**given)._replace(wiring=wiring, columns=columns)

@@ -181,8 +181,10 @@ class _Search:
         if node.op is p.reduce_sum:
             return self._total(node, depth)
         if node.op in (p.add, p.multiply, p.divide):
-            logs = self._arithmetic(node, depth)
-            return logs and Logs(*(np.broadcast_to(x, node.shape) for x in logs[:2]), logs.most)
+            if not (logs := self._arithmetic(node, depth)):
+                return None
+            yes, no = (np.broadcast_to(x, node.shape) for x in (logs.yes, logs.no))
+            return Logs(yes, no, logs.most)
         if node.op is p.result:
             return self._inside(node.inputs[0], node.params.number, depth)
         return self._rearranged(node, depth) if node.op in _REARRANGEMENTS else None
@@ -225,8 +227,9 @@ class _Search:
         floats = [x for x in dict.fromkeys(node.inputs) if x.dtype.kind == "f"]
         if not (found := self._alternatives(floats, depth)):
             return None
-        parts = dict(zip(floats, found, strict=True))
-        sides = [[parts[x][i].node if x in parts else x for x in node.inputs] for i in (0, 1)]
+        yeses = {x: logs.yes.node for x, logs in zip(floats, found, strict=True)}
+        noes = {x: logs.no.node for x, logs in zip(floats, found, strict=True)}
+        sides = [[side.get(x, x) for x in node.inputs] for side in (yeses, noes)]
         yes, no = (wrap(node.op.node(inputs, *node.params)) for inputs in sides)
         return Logs(yes, no, _highest(found))
 

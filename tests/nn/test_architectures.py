@@ -315,3 +315,22 @@ def test_the_best_model_is_scored_again_on_new_data(monitor, as_batches, tmp_pat
     easier = fit_with(callback, model, 0, twin(X) / 1.8, as_batches)
     assert model.evaluate(X, twin(X) / 1.8) == easier[0] < harder[-1]
     assert saved_loss(model, path) == twin.evaluate(X, X)
+
+
+@pytest.mark.parametrize("monitor", [None, "loss"])
+@pytest.mark.parametrize("way", ["save", "save and load", "copy_from", "share_from"])
+def test_the_best_model_outlasts_plain_saves_and_copies(way, monitor, tmp_path):
+    path, model = tmp_path / "best", stack(1)
+    fit_with(nn.Checkpoint(path, best_only=True, monitor=monitor), model, 0.5, X)
+    if way.startswith("save"):
+        model.parameters()["t-0-0"][...] += 0.01
+        model.save(path)
+    if way == "save and load":
+        (model := stack(1)).load(path)
+    elif way != "save":
+        source, model = model, stack(1)
+        getattr(model, way)(source)
+    best = saved_loss(model, path)
+    model.parameters()["t-0-0"][...] += 1
+    fit_with(nn.Checkpoint(path, best_only=True, monitor=monitor), model, 0, X)
+    assert saved_loss(model, path) == best

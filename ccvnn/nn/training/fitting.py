@@ -116,11 +116,13 @@ def fit(
         def score_again(prefix: str) -> dict[str, float]:
             """Score on the training or validation data, without the other ranks."""
             given = validation_data if prefix else (x, y, sample_weight)
+            if isinstance(validation_data if prefix else x, Iterator):
+                return {}
             again = Feeder(model, mpi.ALONE, False).validation(given, batch_size, 1)
             assert again is not None
             return _score(*_tester(model, measures), again.runs(), mpi.ALONE)
 
-        if not (sharded and ranks.size > 1) and not isinstance(validation_data, Iterator):
+        if not (sharded and ranks.size > 1):
             progress._score_again = score_again
 
         examples = map(data.spec_of, source.example())

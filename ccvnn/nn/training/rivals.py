@@ -28,6 +28,9 @@ def in_file(path: Any, progress: Progress, monitor: str | None, last_mark: str |
         return NOBODY
     with checkpoints.opened(path, "a") as store:
         notes = notes_of(store)
+    prefix = "val_" if "val_" in progress._sources and (monitor or "val_")[:4] == "val_" else ""
+    if not notes and checkpoints.mark_of_file(path) in progress.model._saves:
+        return Rival(None, _scored_again(path, progress, prefix))
     mark, history = mark_of(notes), notes.get("history", {})
     if not history or notes.get("losses", progress._losses) != progress._losses:
         return NOBODY
@@ -37,7 +40,6 @@ def in_file(path: Any, progress: Progress, monitor: str | None, last_mark: str |
         return NOBODY
 
     scores = {name: values[-1] for name, values in history.items()}
-    prefix = "val_" if "val_" in progress._sources and (monitor or "val_")[:4] == "val_" else ""
     now, then = progress._sources[prefix].checksum, notes.get("data", {}).get(prefix)
     if now is not None and now == then:
         return Rival(mark, scores)
@@ -53,8 +55,10 @@ def _scored_again(path: Any, progress: Progress, prefix: str) -> dict[str, float
     """Return the scores that the model has with the file's tensors, if they fit it."""
     live = checkpoints.rows(progress.model, None)
     with checkpoints.opened(path, "r") as store:
+        found = checkpoints.saved_in(store, progress.model, None)
+        faults = checkpoints.mismatches(progress.model, found, checkpoints.Leeway())
         try:
-            saved = checkpoints.fitted(live, {row: row for row in live}, store, "")
+            saved = checkpoints.fitted(live, {row: row for row in live}, store, "", others=faults)
         except ValueError:
             return {}
     if progress._score_again is None:
