@@ -118,12 +118,35 @@ def test_a_frame_takes_few_checks(work):
 def test_a_torch_tensor():
     torch = pytest.importorskip("torch")
     k = torch.ones(2, requires_grad=True)
-    check(lambda x: x * k.detach().numpy(), lambda: k.data.mul_(2), doubt="torch")
+    check(
+        lambda x: x * k.detach().numpy() + k[0].item(),
+        lambda: k.data.mul_(2),
+        lambda: setattr(k, "data", torch.full([2], 5.0)),
+        lambda: k.detach().numpy().fill(7),
+    )
+    k.sum().backward()
+    check(lambda x: x * np.asarray(k.grad), lambda: k.sum().backward())
+    table = torch.ones(2, 2).T
+    check(
+        lambda x: x @ np.asarray(table) * len(table),
+        lambda: table.add_(1),
+        lambda: table.unsqueeze_(0).fill_(3),
+    )
+    step = ccvnn.jit(lambda x: x + table.add_(1).max().item())
+    assert [step(0.0) for _ in range(3)] == [4, 5, 6]
     f = ccvnn.jit(lambda x: x + torch.randn(2).numpy())
     torch.manual_seed(0)
     ours = [f(X) for _ in range(3)]
     torch.manual_seed(0)
     assert_same(ours, [f.function(X) for _ in range(3)])
+
+
+def test_a_jax_array():
+    held = Holder(pytest.importorskip("jax.numpy").ones(2))
+    check(
+        lambda x: np.multiply(x, held.k) + np.asarray(held.k).sum() * float(held.k[0]),
+        lambda: setattr(held, "k", held.k + 1),
+    )
 
 
 def test_h5py_and_polars(tmp_path):
@@ -375,6 +398,21 @@ def writing_through_a_ufunc():
     return f
 
 
+def keeping_what_out_gives():
+    level = np.full(1, 6)
+    return lambda x: x + np.subtract(level, 1, level)[0]
+
+
+def passing_out_to_an_alias():
+    level, lower = np.full(1, 6), np.subtract
+    return lambda x: x + lower(level, 1, level)[0]
+
+
+def passing_out_to_a_method():
+    level = np.full(1, 6)
+    return lambda x: x + (level - 1).clip(0, 9, level)[0]
+
+
 def counting_its_log():
     log = []
 
@@ -403,6 +441,9 @@ STATEFUL = [
     ticking,
     writing_through_an_alias,
     writing_through_a_ufunc,
+    keeping_what_out_gives,
+    passing_out_to_an_alias,
+    passing_out_to_a_method,
     counting_its_log,
     counting_in_a_dict,
 ]

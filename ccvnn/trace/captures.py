@@ -55,6 +55,7 @@ from ccvnn.trace.c_types import fields_of, slots_of
 from ccvnn.trace.copies import snapshot
 from ccvnn.trace.names import Key, Link, Names
 from ccvnn.trace.symbol import Symbol
+from ccvnn.trace.tensors import contents_of, is_readable_tensor
 from ccvnn.trace.user_code import is_installed, is_library_code, is_library_module
 from ccvnn.trace.variable import Variable
 from ccvnn.trace.watcher import Watcher
@@ -104,6 +105,7 @@ class Captures:
         self.may_keep_state = False
         self.generators: list[Any] = []
         self._mutated = mutated
+        self._has_renamed_ufunc = False
         self._checks: dict[tuple[Any, ...], Check] = {}
         self._queue: list[tuple[Any, Link | None, str]] = []  # each value, with how it was reached
         self._followed = 0
@@ -124,6 +126,8 @@ class Captures:
             holders = gc.get_referrers(*self._unfound.values())
             self._follow_all(each for each in holders if isinstance(each, FunctionType))
             self._search()
+        if self._has_renamed_ufunc:
+            self.may_keep_state |= any(kind is Contents for kind, *_ in self._checks)
         self.guards = Guards(self._checks.values())
 
     def _start_from(self, code: CodeType, space: dict[str, Any]) -> None:
@@ -211,6 +215,8 @@ class Captures:
     def _visit(self, value: Any, link: Link | None) -> None:
         if isinstance(value, np.ndarray):
             self._visit_array(value)
+        elif is_readable_tensor(value):
+            self._visit_tensor(value)
         elif isinstance(value, np.void):  # a record, which is a view of its array
             self._follow(value.base, None)
         elif isinstance(value, FunctionType):
@@ -229,6 +235,12 @@ class Captures:
             self.generators.append(value)
         elif issubclass(type(value), _SEEN_THROUGH) or type(value).__name__ == "frozendict":
             held = gc.get_referents(value)
+            # Under another name, a call that gives it an `out` by position goes unseen.
+            self._has_renamed_ufunc |= isinstance(value, np.ufunc) and link not in (
+                None,
+                _READ_BY_US,
+                value.__name__,
+            )
             self._follow_all(filter(callable, held) if isinstance(value, np.ufunc) else held)
         elif isinstance(value, weakref.ref | ContextVar):
             get = value if isinstance(value, weakref.ref) else functools.partial(value.get, None)
@@ -262,6 +274,15 @@ class Captures:
         if hasattr(value, "__dict__") and not isinstance(value, np.memmap):
             for name in vars(value):  # of a subclass, such as a masked array
                 self._item(vars(value), name, name)
+
+    def _visit_tensor(self, tensor: Any) -> None:
+        self._check(Contents, tensor, contents_of, snapshot(contents_of(tensor)))
+        self._note_container(tensor)
+        names = self._names
+        if hasattr(tensor, "detach"):  # PyTorch's, which has state besides its numbers
+            for name in ("grad", "requires_grad", *vars(tensor)):
+                if name in names.attributes or name in names.texts:
+                    self._attribute(tensor, name, name)
 
     def _visit_builtin(self, function: BuiltinMethodType, link: Link | None) -> None:
         # The watcher has seen any call that Python made by name, but not one that C code made.

@@ -4,13 +4,18 @@ import contextlib
 import dis
 import functools
 import importlib.util
+import inspect
+import math
 import re
+import sys
 from collections import defaultdict
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field
 from itertools import pairwise
 from types import CodeType
 from typing import Any, NamedTuple
+
+import numpy as np
 
 # Instructions that Python's versions spell differently, under one name each.
 _SPELLINGS = {
@@ -46,6 +51,8 @@ _WRITERS = frozenset(
     isub next out place pop put put_along_axis putmask setattr setitem
     shuffle""".split()  # noqa: SIM905
 )
+# Where `out` stands in the functions that older NumPy cannot describe.
+_WITHOUT_SIGNATURES = {"concatenate": 2, "dot": 2}
 
 
 class Key(NamedTuple):
@@ -61,6 +68,7 @@ class _Step(NamedTuple):
     name: str
     argument: Any
     is_jump_target: bool
+    start: Any  # the line and column at which its expression begins
 
 
 @dataclass
@@ -81,10 +89,11 @@ def _steps(code: CodeType) -> list[_Step]:
         is_target |= each.is_jump_target
         if each.opname in ("EXTENDED_ARG", "PRECALL"):
             continue
-        if each.opname in ("BINARY_OP", "BINARY_SUBSCR"):
-            steps.append(_Step("BINARY_OP", each.argrepr or "[]", is_target))
-        else:
-            steps.append(_Step(_SPELLINGS.get(each.opname, each.opname), each.argval, is_target))
+        name, argument = _SPELLINGS.get(each.opname, each.opname), each.argval
+        if name in ("BINARY_OP", "BINARY_SUBSCR"):
+            name, argument = "BINARY_OP", each.argrepr or "[]"
+        start = each.positions and (each.positions.lineno, each.positions.col_offset)
+        steps.append(_Step(name, argument, is_target, start))
         is_target = False
     return steps
 
@@ -137,7 +146,7 @@ def _read(code: CodeType) -> _Reading:
     for constant in code.co_consts:
         items = constant if isinstance(constant, tuple) else [constant]
         reading.texts.update(item for item in items if isinstance(item, str))
-    for i, (name, argument, _) in enumerate(steps):
+    for i, (name, argument, *_) in enumerate(steps):
         following = steps[i + 1 : i + 8]
         if name in _LOADS and _is_tally(following):
             reading.stores.add(argument)
@@ -167,8 +176,35 @@ def _read(code: CodeType) -> _Reading:
     # A call whose result is dropped is made for its effect, as in ``np.add(a, 1, a)``.
     dropped = sum(a.name.startswith("CALL") and b.name == "POP_TOP" for a, b in pairwise(steps))
     harmless = sum(step.name in _LOADS and step.argument in ("append", "print") for step in steps)
-    reading.writes_in_place |= dropped > harmless
+    reading.writes_in_place |= dropped > harmless or _may_pass_out(steps)
     return reading
+
+
+def _may_pass_out(steps: list[_Step]) -> bool:
+    """Say whether NumPy may be given an `out` by position, as in ``v = np.add(v, 1, v)``."""
+    room: dict[Any, float] = {}  # for arguments before `out`, by where each call would begin
+    for before, step in pairwise(steps):
+        if step.name in ("LOAD_GLOBAL", "LOAD_ATTR"):
+            if room.pop(step.start, math.inf) < math.inf:
+                return True  # one of a ufunc's methods
+            is_method = step.name == "LOAD_ATTR" and before.argument not in ("np", "numpy")
+            room[step.start] = _position_of_out(step.argument, is_method)
+        elif step.name in ("CALL", "CALL_KW") and step.argument > room.pop(step.start, math.inf):
+            return True
+    return min(room.values(), default=math.inf) < math.inf  # passed on, or called with a star
+
+
+def _position_of_out(name: str, is_method: bool) -> float:
+    """Return how many arguments come before `out`, in NumPy's function or method of this name."""
+    if is_method and hasattr(np.ndarray, name):
+        return _position_of_out(name, False) - 1
+    function = vars(np).get(name) or getattr(sys.modules.get("scipy.special"), name, None)
+    if isinstance(function, np.ufunc):
+        return function.nin
+    try:
+        return list(inspect.signature(function).parameters).index("out")
+    except (TypeError, ValueError):
+        return _WITHOUT_SIGNATURES.get(name, math.inf)
 
 
 def _ends_tally(steps: list[_Step], i: int) -> bool:

@@ -6,6 +6,7 @@ from typing import Any
 
 from ccvnn.trace._watcher import Effect, Hook
 from ccvnn.trace.context import Trace
+from ccvnn.trace.tensors import TORCH_READERS, only_reads
 from ccvnn.trace.user_code import is_library_code, is_our_file
 
 # What C functions from these packages return follows from their arguments, which are guarded.
@@ -29,6 +30,7 @@ _PURE_ELSEWHERE = {
         "intern",
     ),
     "gc": ("collect", "disable", "enable", "isenabled"),
+    "torch": TORCH_READERS,
     "posix": ("fspath",),
     "thread": ("acquire", "release", "__enter__", "__exit__", "get_ident"),
 }
@@ -72,7 +74,8 @@ class Watcher(Hook):
     @staticmethod
     def skips(code: CodeType, namespace: dict[str, Any]) -> bool:
         """Say whether a Python function, and all that it calls, is left unwatched."""
-        return (namespace.get("__name__"), code.co_name) in _SKIPPED
+        place = namespace.get("__name__"), code.co_name
+        return place in _SKIPPED or only_reads(*place)
 
     @staticmethod
     def effect_of(function: BuiltinFunctionType) -> Effect:
