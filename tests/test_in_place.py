@@ -282,6 +282,18 @@ def column_and_row(a, i, x):
     return assigned(assigned(a, np.s_[:8], corner), np.s_[-1], corner[2])
 
 
+def row_by_row(a, i, x):
+    a = a.reshape(2, -1).copy()
+    row = a[i % 2]
+    a[1][i] = np.sin(a[0][i - 1]) + x
+    row[i + 1] += a[1][i] * row[0]
+    return a.reshape(-1, 4)
+
+
+def transposed(a, i, x):
+    return assigned(a.T, np.s_[:, i], np.sin(a.T[:, i - 1]) + x).T
+
+
 def late_reader(a, i, x):
     total = np.sum(np.tanh(np.cumsum(np.tanh(a[i] * np.ones((20, 1))), 0)))
     a = conditional(a, i, x)
@@ -291,7 +303,7 @@ def late_reader(a, i, x):
 WRITES = [
     *(conditional, either, nested_conditions, selected, ring, swap, read_the_old_last, table),
     *(table_with_conditions, search, read_in_a_loop, read_in_a_branch, late_reader),
-    column_and_row,
+    *(column_and_row, row_by_row, transposed),
 ]
 KEEPS_TABLES = {search}  # in reverse mode
 
@@ -439,3 +451,20 @@ def test_a_choice_by_rows_between_tables_that_were_written_twice(read):
 
     args = np.arange(9.0).reshape(3, 3), np.array([True, False, False])
     assert_same(ccvnn.jit(choose)(*args), choose(*args))
+
+
+def test_rows_that_are_indexed_again_stay_views():
+    def change(a, at):
+        a, (i, j) = a.copy(), at
+        plane, line = a[i], a[1][j]
+        a[i][j][-1] = line[0] + plane[0][i]
+        plane[j] += line
+        line[i] = a[at[:1]][0][j][2] * plane[j, -1]
+        a[0][i][:2] = plane.T[j][0]
+        return a, plane, line
+
+    a = np.arange(24.0).reshape(2, 3, 4)
+    for at in np.array([[1, 2], [0, -1], [-1, 0]]):
+        assert_same(ccvnn.jit(change)(a, at), change(a, at))
+    with pytest.raises(IndexError):
+        ccvnn.jit(lambda a, at: a.copy()[0][at[0]][0])(a, np.array([3]))

@@ -105,6 +105,18 @@ def absorb_transposes(node: Node) -> Node | None:
     return p.contract(a, left, b, right, range(node.ndim))
 
 
+@simplify.rule(p.gather, p.put)
+def index_before_transposing(node: Node) -> Node | None:
+    """a.T[i] -> a[:, i].T, and the same for a write, so that a is changed where it lies"""
+    table, *others = node.inputs
+    if table.op is not p.transpose or others[-1].size != 1:
+        return None
+    order = table.params.order
+    back = [order.index(axis) for axis in range(node.ndim)]
+    inputs = [table.inputs[0], *[p.transpose(x, back) for x in others]]
+    return p.transpose(node.op.node(inputs, order[node.params.axis]), order)
+
+
 @simplify.rule(p.crop)
 def read_piece(node: Node) -> Node | None:
     """crop(assemble(..., x at w, ...), w) -> x, if nothing has overwritten it"""

@@ -24,6 +24,7 @@ from ccvnn.trace.functions.masking import Masked, refuse
 from ccvnn.trace.registry import FUNCTIONS, implements
 from ccvnn.trace.symbol import (
     ArraySymbol,
+    ScalarSymbol,
     Symbol,
     ZeroAxesSymbol,
     is_weak,
@@ -209,8 +210,34 @@ def _in_two_steps(x: Symbol, key: Any, selection: Selection) -> tuple[Any, Any] 
     return rows, tuple(slice(None) if each is None else each for each in kept)
 
 
+def _from_the_whole(x: Symbol, key: Any) -> tuple[ArraySymbol, tuple[Any, ...]] | None:
+    """Return ``a`` and ``(i, j)`` for ``a[i][j]`` or ``a[i, j]``, if those are integers."""
+    entries = key if isinstance(key, tuple) else (key,)
+    if not isinstance(x, ArraySymbol) or len(entries) > x.ndim:
+        return None
+    for each in entries:
+        if not (each.dtype.kind in "iu" if type(each) is ScalarSymbol else type(each) is int):
+            return None
+    if x.row_of:
+        return x.row_of[0], (*x.row_of[1], *entries)
+    return None if x.is_view else (x, entries)
+
+
+def _skipping_rows(x: Symbol, key: Any) -> tuple[Any, Any]:
+    """Turn ``a[i][j]`` into ``a[i, j]`` if an index is traced, which would copy the row."""
+    whole = _from_the_whole(x, key)
+    return whole if whole and any(type(each) is ScalarSymbol for each in whole[1]) else (x, key)
+
+
 @implements(method="getitem")
 def getitem(x: Symbol, key: Any) -> Any:
+    result = _item(*_skipping_rows(x, key))
+    if isinstance(result, ArraySymbol) and (whole := _from_the_whole(x, key)):
+        result.row_of = whole
+    return result
+
+
+def _item(x: Symbol, key: Any) -> Any:
     if _is_traced_mask(key) and key.ndim and not key.is_known():
         return Masked.select(x, key)
     selection = _select(x, key)
@@ -270,6 +297,7 @@ def setitem(x: ArraySymbol, key: Any, value: Any) -> None:
     if isinstance(value, Masked) and _is_traced_mask(key):
         value.assign_to(x, key)
         return
+    x, key = _skipping_rows(x, key)
     entries = key if isinstance(key, tuple) else (key,)
     masks = [i for i, each in enumerate(entries) if _is_traced_mask(each)]
     arrays = [each for each in entries if isinstance(each, Symbol | np.ndarray | list | tuple)]

@@ -289,13 +289,20 @@ class ZeroAxesSymbol(ScalarSymbol):
 class ArraySymbol(Symbol):
     """A symbol that can be written to: a view of a `Memory`, which other symbols may share."""
 
-    __slots__ = ("_memory", "_steps", "_version")
+    __slots__ = ("_memory", "_steps", "_version", "row_of")
 
     def __init__(self, node: Node, memory: Memory, steps: tuple[Step, ...] = ()) -> None:
         """Until it is read, `node` only lends its spec."""
         super().__init__(node)
         self._memory, self._steps = memory, steps
         self._version = -1  # of the memory, when the node was read from it
+        # The array and the integers that this is a row of, so that ``a[i][j]`` can be ``a[i, j]``.
+        self.row_of: tuple[ArraySymbol, tuple[Any, ...]] | None = None
+
+    @property
+    def is_view(self) -> bool:
+        """Whether it shows its memory otherwise than as it was made."""
+        return bool(self._steps)
 
     @property
     def node(self) -> Node:
