@@ -413,6 +413,41 @@ def passing_out_to_a_method():
     return lambda x: x + (level - 1).clip(0, 9, level)[0]
 
 
+def setting_by_name():
+    held = Holder(6)
+    return lambda x: setattr(held, "k", held.k - 1) or x + held.k
+
+
+def branching_on_a_count():
+    held = Holder(0)
+
+    def f(x):
+        held.k += 1
+        if held.k > 1:
+            print(held.k)
+            x = x - 1
+        if held.k > 2:
+            x = x - 1
+        return x + 5
+
+    return f
+
+
+def reporting_to_the_users_own():
+    held = Holder(0)
+
+    def info(n, notes):
+        notes.append(n)
+
+    def f(x):
+        notes = []
+        held.k += 1
+        info(held.k, notes)
+        return x + 6 - notes[0]
+
+    return f
+
+
 def counting_its_log():
     log = []
 
@@ -444,6 +479,9 @@ STATEFUL = [
     keeping_what_out_gives,
     passing_out_to_an_alias,
     passing_out_to_a_method,
+    setting_by_name,
+    branching_on_a_count,
+    reporting_to_the_users_own,
     counting_its_log,
     counting_in_a_dict,
 ]
@@ -591,6 +629,22 @@ def test_an_open_npz_file(tmp_path):
 def test_trees_and_factorizations():
     tree, factors = spatial.KDTree(np.eye(2)), sparse.linalg.splu(2 * sparse.eye(2, format="csc"))
     check(lambda x: x * tree.data[0] * factors.solve(X), lambda: tree.data.fill(3))
+
+
+def test_a_count_that_is_only_reported_is_not_checked(work):
+    held, calls, log = Holder(0), [0], logging.getLogger("lab")
+
+    @ccvnn.jit
+    def f(x):
+        held.k += 1
+        calls[0] += 1
+        if held.k % 1000 == 0:
+            print(f"call {held.k}", flush=True)
+        log.debug("call %d", calls[0])
+        return -x
+
+    assert_same([f(X) for _ in range(5)], [-X] * 5)
+    assert work["traces"] <= 2
 
 
 def test_other_keys_may_change(work):

@@ -131,7 +131,7 @@ class Captures:
         self.guards = Guards(self._checks.values())
 
     def _start_from(self, code: CodeType, space: dict[str, Any]) -> None:
-        named = Names.globals_of(code)
+        named = self._names.globals_of(code)
         for name in list(space) if "globals" in named else named:
             self._item(space, name, name)
         for constant in code.co_consts:  # a closure that the trace itself made

@@ -23,8 +23,10 @@ _CONVERTING = frozenset(
     """atleast_1d atleast_2d average broadcast_to column_stack concatenate convolve copy corrcoef
     cov diff dot einsum empty_like full_like gradient hstack inner interp median nanmax nanmean
     nanmin nanstd nansum nanvar ndim norm ones_like outer percentile quantile ravel roll shape size
-    sort stack tensordot vdot vstack where zeros_like""".split()  # noqa: SIM905
+    sort stack tensordot trapezoid vdot vstack where zeros_like""".split()  # noqa: SIM905
 )
+# These convert too, but xarray then puts its labels back on.
+_SOLVERS = (np.linalg.solve, np.linalg.inv, np.linalg.pinv, np.linalg.cholesky, np.linalg.lstsq)
 _INTEGER_DIVISIONS = (np.floor_divide, np.remainder)
 
 
@@ -91,6 +93,10 @@ class Labelled(np.lib.mixins.NDArrayOperatorsMixin):
         """Limit the values to a range."""
         raised = self if lower is None else np.maximum(self, lower)
         return raised if upper is None else np.minimum(raised, upper)
+
+    def dot(self, other: Any) -> Any:
+        """Return the matrix product, which is pandas' meaning alone."""
+        return self @ other if self._labels.library == "pandas" else _refuse("`dot`")
 
     def cumsum(self) -> Any:
         """Return a Series' running totals, which pass over NaN and leave it in its place."""
@@ -204,7 +210,7 @@ class Labelled(np.lib.mixins.NDArrayOperatorsMixin):
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
         name = function.__name__
-        if name in _CONVERTING:
+        if name in _CONVERTING or (function in _SOLVERS and _is_all_pandas((args, kwargs))):
             args, kwargs = without_labels((args, kwargs))
             return function(*args, **kwargs)
         if name in ("clip", "cumsum") and args[0] is self and not kwargs:
@@ -212,7 +218,7 @@ class Labelled(np.lib.mixins.NDArrayOperatorsMixin):
         if name in _REDUCTIONS and len(args) in (1, 2) and args[0] is self:
             options = dict(kwargs)
             return self._reduce(name, args[1] if args[1:] else options.pop("axis", None), options)
-        return _refuse(f"np.{name}")
+        return _refuse(f"{function.__module__.replace('numpy', 'np')}.{name}")
 
     def __bool__(self) -> bool:
         _refuse("a test of truth")
@@ -241,6 +247,12 @@ class _Positions:
         # Where there are no labels, the elements line up by position.
         index = None if first.labels is None else (first.labels, picked)
         return array._with(array.values[key], [Axis(len(picked), first.name, index), *others])
+
+
+def _is_all_pandas(call: tuple[Any, Any]) -> bool:
+    values = [*call[0], *call[1].values()]
+    libraries = {x._labels.library if type(x) is Labelled else library_of(x) for x in values}
+    return libraries <= {"pandas", None}
 
 
 def has_labels(x: Any) -> bool:

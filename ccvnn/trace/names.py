@@ -9,7 +9,7 @@ import math
 import re
 import sys
 from collections import defaultdict
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
 from types import CodeType
@@ -40,11 +40,18 @@ _TALLY = re.compile(
     r"|(LOAD_CONST [^,]*,COPY 2,COPY 2,BINARY_OP \[\],)?"
     r"LOAD_CONST \d+,BINARY_OP \+=,(SWAP|STORE_[DG])"
 )
+_REPORTERS = ("print", "debug", "info", "warning")
+# Instructions that only work out a value, by how their names begin.
+_QUIET = tuple(
+    """BINARY_OP BUILD_STRING COMPARE_OP CONVERT_VALUE FORMAT_ KW_NAMES LOAD_ NOT_TAKEN PUSH_NULL
+    TO_BOOL""".split()  # noqa: SIM905
+)
 # Code that names one of these can reach attributes that it does not name.
 _REFLECTION = frozenset(
     """getattr hasattr vars dir __dict__ __getattribute__ __getstate__ attrgetter methodcaller
     asdict astuple dumps getmembers""".split()  # noqa: SIM905
 )
+_SETTERS = ("setattr", "__setattr__", "vars", "__dict__")  # of attributes, without naming them
 # Functions and keywords through which C code or pandas changes an argument.
 _WRITERS = frozenset(
     """at copyto fill_diagonal heappop heappush heappushpop heapreplace iadd imul inplace insort
@@ -68,6 +75,7 @@ class _Step(NamedTuple):
     name: str
     argument: Any
     is_jump_target: bool
+    offset: int
     start: Any  # the line and column at which its expression begins
 
 
@@ -93,7 +101,7 @@ def _steps(code: CodeType) -> list[_Step]:
         if name in ("BINARY_OP", "BINARY_SUBSCR"):
             name, argument = "BINARY_OP", each.argrepr or "[]"
         start = each.positions and (each.positions.lineno, each.positions.col_offset)
-        steps.append(_Step(name, argument, is_target, start))
+        steps.append(_Step(name, argument, is_target, each.offset, start))
         is_target = False
     return steps
 
@@ -140,9 +148,33 @@ def _is_tally(following: list[_Step]) -> bool:
     return bool(_TALLY.match("".join(f"{step.name} {step.argument}," for step in following)))
 
 
+def _is_only_reported(steps: list[_Step], i: int) -> bool:
+    """Say whether a load only feeds a report, as in ``if n % 1000 == 0: print(n)``."""
+    end = _end_of_quiet(steps, i)
+    if not steps[end].name.startswith("POP_JUMP_"):
+        return _is_report(steps, end)
+    call = _end_of_quiet(steps, end + 1)
+    return _is_report(steps, call) and steps[call + 2].offset == steps[end].argument
+
+
+def _end_of_quiet(steps: list[_Step], i: int) -> int:
+    while steps[i].name.startswith(_QUIET):
+        i += 1
+    return i
+
+
+def _is_report(steps: list[_Step], i: int) -> bool:
+    """Say whether a step ends a statement that prints or logs."""
+    if steps[i].name not in ("CALL", "CALL_KW") or steps[i + 1].name != "POP_TOP":
+        return False
+    callee = [each for each in steps[:i] if each.name in _LOADS and each.start == steps[i].start]
+    return bool(callee) and callee[-1].argument in _REPORTERS
+
+
 @functools.lru_cache(4096)
-def _read(code: CodeType) -> _Reading:
+def _read(code: CodeType, trusts_reports: bool) -> _Reading:
     reading, steps = _Reading({code.co_name}), _steps(code)
+    tallies = set()
     for constant in code.co_consts:
         items = constant if isinstance(constant, tuple) else [constant]
         reading.texts.update(item for item in items if isinstance(item, str))
@@ -150,6 +182,14 @@ def _read(code: CodeType) -> _Reading:
         following = steps[i + 1 : i + 8]
         if name in _LOADS and _is_tally(following):
             reading.stores.add(argument)
+            tallies.add(argument)
+            continue
+        if (
+            trusts_reports
+            and name in _LOADS
+            and argument in tallies
+            and _is_only_reported(steps, i)
+        ):
             continue
         if name in _LOADS:
             if name == "LOAD_GLOBAL":
@@ -219,15 +259,17 @@ def _ends_tally(steps: list[_Step], i: int) -> bool:
 class Names:
     """What a body of code names. Attributes are pooled, since objects travel between functions."""
 
-    def __init__(self, ran: Iterable[tuple[CodeType, dict[str, Any]]]) -> None:
+    def __init__(self, ran: Sequence[tuple[CodeType, dict[str, Any]]]) -> None:
         self.attributes = {"__wrapped__"}
         self.modules: set[str] = set()
         self.texts: set[str] = set()
         self.stores: set[str] = set()
         self.writes_in_place = False
         self._subscripts: dict[Link, set[Key | None]] = defaultdict(set)
+        # The user's own function of such a name may do more than report.
+        self._trusts_reports = all(code.co_name not in _REPORTERS for code, _ in ran)
         for code, space in ran:
-            reading, package = _read(code), space.get("__package__")
+            reading, package = _read(code, self._trusts_reports), space.get("__package__")
             self.attributes |= reading.attributes
             self.texts |= reading.texts
             self.stores |= reading.stores
@@ -242,14 +284,15 @@ class Names:
         self.reflects = not _REFLECTION.isdisjoint(self._subscripts)
         self.probes = self.reflects or "AttributeError" in self  # for attributes that are absent
         self.writes_in_place |= not _WRITERS.isdisjoint([*self._subscripts, *self.texts])
+        if self.writes_in_place and any(name in self for name in _SETTERS):
+            self.stores |= self.attributes | self.texts
 
     def __contains__(self, link: Link) -> bool:
         return link in self._subscripts
 
-    @staticmethod
-    def globals_of(code: CodeType) -> set[str]:
+    def globals_of(self, code: CodeType) -> set[str]:
         """Return the global names that one piece of code reads."""
-        return _read(code).globals
+        return _read(code, self._trusts_reports).globals
 
     def keys_after(self, link: Link | None) -> list[Key] | None:
         """Return the subscripts that follow a link, or None if it is ever used in another way."""
