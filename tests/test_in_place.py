@@ -468,3 +468,27 @@ def test_rows_that_are_indexed_again_stay_views():
         assert_same(ccvnn.jit(change)(a, at), change(a, at))
     with pytest.raises(IndexError):
         ccvnn.jit(lambda a, at: a.copy()[0][at[0]][0])(a, np.array([3]))
+
+
+def test_lanes_that_fill_a_buffer_stop_at_different_steps():
+    def fill(lib, x, count):
+        def step(state):
+            i, a = state
+            return i + 1, assigned(a, i, np.sqrt(count - 0.5 - i) * x[i] + np.sin(a[i - 1]))
+
+        return lib.while_loop(lambda state: state[0] < count, step, (0, np.zeros(len(x))))[1]
+
+    many = ccvnn.vmap(lambda *args: fill(ccvnn, *args))
+    gradient = ccvnn.grad(lambda *args: np.sum(many(*args) ** 2))
+    for function in many, gradient:
+        steps = program_of(function, np.ones((4, 2000)), np.arange(4)).steps
+        assert max(touched(x.body) for x in walk(steps) if isinstance(x, Repeat)) <= 1024
+
+    xs, counts = np.random.default_rng(0).normal(size=(4, 9)), np.array([0, 9, 3, 1])
+    pairs = list(zip(xs, counts, strict=True))
+    assert_same(many(xs, counts), np.stack([fill(PYTHON, *pair) for pair in pairs]), slack=100)
+    one = ccvnn.grad(lambda *args: np.sum(fill(ccvnn, *args) ** 2))
+    assert_same(gradient(xs, counts), np.stack([one(*pair) for pair in pairs]), slack=100)
+    assert_same(ccvnn.vmap(one)(xs, counts), gradient(xs, counts), slack=100)
+    with pytest.raises(IndexError):
+        many(xs, counts + 1)

@@ -51,7 +51,8 @@ def _add_in_place(graph: Graph) -> Graph:
             term, is_reshaped = node.inputs[i], node.inputs[i].op is p.reshape
             few = term.inputs[0] if is_reshaped else term
             is_own = readers[few] == readers[term] == 1
-            if _is_sparse(few) and (is_own or few.inputs[-1].size * SMALL_SHARE <= few.size):
+            is_worth = _is_sparse(few) and (is_own or few.inputs[-1].size * SMALL_SHARE <= few.size)
+            if is_worth and not _is_better_in_tiles(inputs[1 - i], few):
                 few = inputs[i].inputs[0] if is_reshaped else inputs[i]
                 total = _added(node.op, p.reshape(inputs[1 - i], few.shape), few)
                 return p.reshape(total, node.shape)
@@ -62,14 +63,24 @@ def _add_in_place(graph: Graph) -> Graph:
 
 def _is_sparse(node: Node) -> bool:
     if node.op is p.scatter_add:
-        # An update is never tiled, so indices for each row, as of a class, are better left.
-        values, indices = node.inputs
-        return values.size <= node.size and indices.size == indices.shape[node.params.axis]
+        return node.inputs[0].size <= node.size
     if node.op is not p.assemble or not node.op.updates(node) or any(node.params.hidden_by[1:]):
         return False
     ground, *pieces = node.inputs
     is_zero = ground.op is p.broadcast and p.scalar_value(ground.inputs[0]) == 0
     return is_zero and sum(x.size for x in pieces) * SMALL_SHARE <= node.size
+
+
+def _is_better_in_tiles(table: Node, sparse: Node) -> bool:
+    """An update is never tiled, so indices for each row, as of a class, are better left as a sum,
+    unless they are few and their table is not computed row by row either."""
+    if sparse.op is not p.scatter_add:
+        return False
+    values, indices = sparse.inputs
+    if indices.size == indices.shape[sparse.params.axis]:
+        return False
+    is_whole = base_of(table).op in (p.placeholder, p.result, p.put, p.put_add, p.assemble)
+    return not is_whole or values.size * SMALL_SHARE > sparse.size
 
 
 def _added(add: Any, table: Node, sparse: Node) -> Node:

@@ -8,10 +8,10 @@ import itertools
 from collections.abc import Sequence
 
 from ccvnn import primitives as p
-from ccvnn.graph import Node, Shape, Spec
+from ccvnn.graph import Graph, Node, Shape, Spec, postorder
 from ccvnn.primitives import OpenLoop
 from ccvnn.transforms.autodiff import Masked, Maybe, Section, dense, dependents
-from ccvnn.transforms.control.lanes import any_in_lane, by_lane, stand_in
+from ccvnn.transforms.control.lanes import any_in_lane, by_lane, guarded, stand_in
 from ccvnn.transforms.control.reversal import reverse_loop
 
 
@@ -75,14 +75,19 @@ class Loop(p.Loop):
             sequences = [p.move_axis(x, 0, 1) if has_lanes else x for x, has_lanes in pairs]
 
         sound = first
-        if is_ragged and not sequences:
+        harmless = _guarded_writes(node) if is_ragged else None
+        if is_ragged and not sequences and not harmless:
             started = any_in_lane(first[0])
             sound = stand_in(started, first, [False, *of_first[1:]])
             whole = stand_in(started, whole, of_whole)
         loop = OpenLoop(node.params.length, node.params.reverse)
         old = list(map(loop.carry, sound))
         arguments = [*old, *map(loop.slice, sequences), *whole]
-        new, loop.stepped, loop.summed = self.results_of(node, p.inline_batched(body, arguments))
+        if harmless:
+            outputs = p.inline_batched(harmless, [any_in_lane(old[0]), *arguments])
+        else:
+            outputs = p.inline_batched(body, arguments)
+        new, loop.stepped, loop.summed = self.results_of(node, outputs)
         loop.new = [p.broadcast(x, like.shape) for x, like in zip(new, old, strict=True)]
 
         if is_ragged:
@@ -90,7 +95,7 @@ class Loop(p.Loop):
             likes = self.results_of(node, body.outputs).whole
             terms = map(p.broadcast, loop.summed, [(count, *x.shape) for x in likes])
             loop.summed = [by_lane(active, x, 0) for x in terms]
-            if loop.is_while:
+            if loop.is_while and not harmless:
                 return _repeating_last_steps(loop, first)
             loop.new = [by_lane(active, *pair) for pair in zip(loop.new, old, strict=True)]
         last, stepped, sums = loop.close()
@@ -119,6 +124,23 @@ loop_op = Loop("loop")
 
 def _shapes(nodes: Sequence[Node], flags: Sequence[bool], count: int) -> list[Shape]:
     return [(count, *x.shape) if flag else x.shape for x, flag in zip(nodes, flags, strict=False)]
+
+
+def _guarded_writes(node: Node) -> Graph | None:
+    """Return the guarded body of a while loop that writes at an index, if it has one.
+
+    A lane that repeated its last step would need the table both before and after that.
+    """
+    if not node.params.is_while or node.params.stacked or not _writes(node.params.body):
+        return None
+    return guarded(node.params.body)
+
+
+def _writes(graph: Graph) -> bool:
+    return any(
+        x.op is p.put or (isinstance(x.op, p.Switch) and any(map(_writes, x.params.branches)))
+        for x in postorder(graph.outputs)
+    )
 
 
 def _repeating_last_steps(loop: OpenLoop, first: list[Node]) -> list[Node]:
