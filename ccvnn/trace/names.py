@@ -238,7 +238,7 @@ def _position_of_out(name: str, is_method: bool) -> float:
     """Return how many arguments come before `out`, in NumPy's function or method of this name."""
     if is_method and hasattr(np.ndarray, name):
         return _position_of_out(name, False) - 1
-    function = vars(np).get(name) or getattr(sys.modules.get("scipy.special"), name, None)
+    function: Any = vars(np).get(name) or getattr(sys.modules.get("scipy.special"), name, None)
     if isinstance(function, np.ufunc):
         return function.nin
     try:

@@ -31,7 +31,7 @@ def is_traced_again(now: Any, then: Any) -> bool:
 
 def _opened(value: Any) -> Any:
     """Return what an array of objects or a plain instance holds, in containers that flatten."""
-    kind = type(value)
+    kind: Any = type(value)
     if kind is np.ndarray and value.dtype == object:
         return value.tolist()
     is_plain = kind is SimpleNamespace or (kind.__new__ is object.__new__ and not slots_of(kind))
