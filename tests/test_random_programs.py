@@ -36,3 +36,8 @@ def test_a_difference_is_noticed(ours, numpys, message):
     )
     with pytest.raises(AssertionError, match=message):
         check(program)
+
+
+@pytest.mark.parametrize("seed", [101009])
+def test_programs_that_once_failed(seed):
+    assert check(random_program(seed)) is not Verdict.UNSETTLED

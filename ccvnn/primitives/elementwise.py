@@ -181,9 +181,9 @@ class Ensure(Elementwise):
 
 where = Where("where", np.where, lambda out, c, a, b: (None, Slope(only=c), Slope(only=~c)))
 cast = Cast("cast", np.asarray, lambda out, x: (1,))
-alias = Alias("alias", lambda x, _: x, lambda out, x: (1,))
-ensure = Ensure("ensure", lambda ok, *_: ok)
 copy = Elementwise("copy", np.copy, lambda out, x: (1,))
+alias = Alias("alias", lambda x, _: x, lambda out, x: (1,), computed_as=copy)
+ensure = Ensure("ensure", lambda ok, *_: ok)
 stop_gradient = Elementwise("stop_gradient", np.copy, computed_as=copy)
 
 
