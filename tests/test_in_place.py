@@ -476,7 +476,11 @@ def test_lanes_that_fill_a_buffer_stop_at_different_steps():
             i, a = state
             return i + 1, assigned(a, i, np.sqrt(count - 0.5 - i) * x[i] + np.sin(a[i - 1]))
 
-        return lib.while_loop(lambda state: state[0] < count, step, (0, np.zeros(len(x))))[1]
+        def goes_on(state):
+            i, a = state
+            return (i < count) & (a[i - 1] < 100)
+
+        return lib.while_loop(goes_on, step, (0, np.zeros(len(x))))[1]
 
     many = ccvnn.vmap(lambda *args: fill(ccvnn, *args))
     gradient = ccvnn.grad(lambda *args: np.sum(many(*args) ** 2))

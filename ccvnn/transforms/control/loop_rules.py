@@ -8,7 +8,7 @@ import itertools
 from collections.abc import Sequence
 
 from ccvnn import primitives as p
-from ccvnn.graph import Graph, Node, Shape, Spec, postorder
+from ccvnn.graph import Graph, Node, Shape, Spec, postorder, rebuild, updated
 from ccvnn.primitives import OpenLoop
 from ccvnn.transforms.autodiff import Masked, Maybe, Section, dense, dependents
 from ccvnn.transforms.control.lanes import any_in_lane, by_lane, guarded, stand_in
@@ -97,7 +97,9 @@ class Loop(p.Loop):
             loop.summed = [by_lane(active, x, 0) for x in terms]
             if loop.is_while and not harmless:
                 return _repeating_last_steps(loop, first)
-            loop.new = [by_lane(active, *pair) for pair in zip(loop.new, old, strict=True)]
+            for i, x in enumerate(old):
+                if not (harmless and _is_put_into(harmless.outputs[i], harmless.inputs[1 + i])):
+                    loop.new[i] = by_lane(active, loop.new[i], x)
         last, stepped, sums = loop.close()
         for i, like in enumerate(self.results_of(node, body.outputs).stepped):
             if length is not None and loop.stepped[i].ndim > like.ndim:
@@ -129,11 +131,28 @@ def _shapes(nodes: Sequence[Node], flags: Sequence[bool], count: int) -> list[Sh
 def _guarded_writes(node: Node) -> Graph | None:
     """Return the guarded body of a while loop that writes at an index, if it has one.
 
-    A lane that repeated its last step would need the table both before and after that.
+    A lane that repeated its last step would need the table both before and after that. Here an
+    idle lane writes back what is there.
     """
     if not node.params.is_while or node.params.stacked or not _writes(node.params.body):
         return None
-    return guarded(node.params.body)
+    if (graph := guarded(node.params.body)) is None:
+        return None
+
+    def rule(node: Node, inputs: tuple[Node, ...]) -> Node:
+        if node.op is not p.put:
+            return updated(node, inputs)
+        table, values, indices = inputs
+        there = p.gather(table, indices, node.params.axis)
+        return node.on((table, p.where(graph.inputs[0], values, there), indices))
+
+    return Graph(graph.inputs, tuple(rebuild(graph.outputs, rule)))
+
+
+def _is_put_into(x: Node, table: Node) -> bool:
+    while x.op in (p.put, p.reshape):
+        x = x.inputs[0]
+    return x is table
 
 
 def _writes(graph: Graph) -> bool:
