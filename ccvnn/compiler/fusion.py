@@ -19,6 +19,7 @@ class Fusing(NamedTuple):
     kind: Callable[[Instruction], int | None]
     operands: int
     statements: int
+    joins_readers: bool = False  # whether maps that only read the same array share a pass too
 
 
 @dataclass(slots=True, eq=False)
@@ -78,7 +79,8 @@ def fuse(items: list[Any], fusing: Fusing, uses: Counter[Buffer]) -> list[Any]:
         new = _run_of(position, item, kind or 0)
         near = [run for key in new.written for run in holders.pop(key, ())]
         near += [run for key in new.read for run in holders.get(key, ()) if key in run.written]
-        for run in dict.fromkeys(near):
+        readers = _fellow_readers(item, holders) if fusing.joins_readers and kind else []
+        for run in dict.fromkeys([*near, *readers]):
             if run in held and kind is not None and run.suits(new):
                 del held[run]
                 if len(run.members) > len(new.members):
@@ -86,7 +88,7 @@ def fuse(items: list[Any], fusing: Fusing, uses: Counter[Buffer]) -> list[Any]:
                 new.absorb(run)
                 for key in (*run.read, *run.written):
                     holders.setdefault(key, []).append(new)
-            elif run in held:
+            elif run in held and run in near:
                 release(run)
         if kind is None:
             done.append(item)
@@ -97,6 +99,12 @@ def fuse(items: list[Any], fusing: Fusing, uses: Counter[Buffer]) -> list[Any]:
     for run in list(held):
         release(run)
     return done
+
+
+def _fellow_readers(item: Instruction, holders: dict[Hashable, list[Run]]) -> list[Run]:
+    """Return the latest run to use each array that a map reads all along its loops."""
+    inputs = [x for x in item.operands[1:] if 0 not in _way(x)[3:]]
+    return [run for x in inputs for run in holders.get(x.buffer, [])[-1:]]
 
 
 def _kind(item: Instruction, fusing: Fusing) -> int | None:

@@ -110,7 +110,10 @@ def fusings(style: Style) -> list[Fusing]:
     def chained(each: Instruction) -> int | None:
         return library.CHAINS.kind(each) if way_of(each, style) is Way.CALLED else None
 
-    return [Fusing(looped, operands=24, statements=64), library.CHAINS._replace(kind=chained)]
+    return [
+        Fusing(looped, operands=24, statements=64, joins_readers=True),
+        library.CHAINS._replace(kind=chained),
+    ]
 
 
 def _steps(loop: Repeat) -> int:

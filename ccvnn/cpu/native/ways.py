@@ -24,7 +24,7 @@ from ccvnn.cpu.native.spellings import Spelling, library_call, spelling
 SHORTEST_VECTOR = 4  # fewer elements are faster as scalars, which need no shuffles
 MOST_IN_A_LINE = 16  # vectors along one axis; more would not stay in registers, and loop faster
 WIDEST_STRIDE = 4  # elements; the kernels read a transposed array better, in squares
-LONGEST_LONE_LOOP = 512  # points; past this a kernel does one op as fast, and is already compiled
+LONGEST_LONE_LOOP = 512  # along longer rows a kernel does one op as fast, and is already compiled
 
 
 class Way(Enum):
@@ -73,9 +73,11 @@ def way_of(instruction: Instruction, style: Style) -> Way:
         most = style.most_pieces * (2 if instruction.form is Form.CONTRACT else 1)
         if count_pieces(instruction, style) <= most and not _is_long_line(instruction, style):
             return Way.UNROLLED
-    is_short = math.prod(instruction.extents) <= LONGEST_LONE_LOOP
-    is_loop = len(instruction.statements) > 1 or (is_short and can_loop(instruction, style))
-    return Way.LOOPED if is_loop else Way.CALLED
+    if len(instruction.statements) > 1:
+        return Way.LOOPED
+    if can_loop(instruction, style) and nest_of(instruction, style)[-1].extent <= LONGEST_LONE_LOOP:
+        return Way.LOOPED
+    return Way.CALLED
 
 
 def _is_long_line(instruction: Instruction, style: Style) -> bool:
