@@ -102,3 +102,18 @@ def test_a_file_holds_reverse_mode(tmp_path):
     ccvnn.export(tmp_path / "growth.safetensors", {"slopes": (gradient, [K, XS])})
     stored = ccvnn.Bundle(tmp_path / "growth.safetensors")["slopes"]
     assert_same(stored(K, XS), gradient(K, XS), slack=100)
+
+
+def test_a_short_loop_over_a_large_state_keeps_no_steps():
+    def loss(rate, u):
+        def step(u, _):
+            u = u.copy()
+            u[1:-1] += rate * (u[2:] - 2 * u[1:-1] + u[:-2])
+            return u, None
+
+        return np.sum(ccvnn.scan(step, u, length=100)[0] ** 2)
+
+    u, gradient = np.random.default_rng(0).random(20_000), ccvnn.grad(loss)
+    assert gradient.program(0.2, u).arena_bytes < 10 * u.nbytes
+    above, below = (ccvnn.jit(loss)(0.2 + h, u) for h in (1e-5, -1e-5))
+    assert gradient(0.2, u) == pytest.approx((above - below) / 2e-5, rel=1e-6)

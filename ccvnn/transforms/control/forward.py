@@ -23,6 +23,7 @@ from ccvnn.transforms.compiled import build
 from ccvnn.transforms.control.recomputing import Recomputed
 
 MOST_PARAMETERS = 8  # for which the two modes are compared
+MANY_VALUES = 1_000_000  # in all the states of a loop
 
 
 def by_cheaper_mode(section: Section) -> list[Node]:
@@ -51,14 +52,21 @@ def _may_go_forwards(section: Section, since: int) -> bool:
     if not 0 < sum(x.size for x in section.inputs) <= MOST_PARAMETERS:
         return False
     nodes = list(at_every_depth(section.outputs, since))
-    lengths = [x.params.length for x in nodes if isinstance(x.op, p.Loop)]
     # A custom rule need not be linear, and a float32 tangent would lose digits over the steps.
     known = p.Loop, p.Switch, p.Host, Recomputed
     return (
-        any(isinstance(n, int) and n >= estimates.LONG_LOOP for n in lengths)
+        any(map(_is_long, nodes))
         and all(isinstance(x.op, known) for x in nodes if isinstance(x.op, p.Multiple))
         and all(x.dtype == np.float64 for x in (*section.inputs, *nodes) if x.dtype.kind == "f")
     )
+
+
+def _is_long(node: Node) -> bool:
+    """Say whether a node is a loop of many steps, or of large ones."""
+    if not isinstance(node.op, p.Loop) or not isinstance(length := node.params.length, int):
+        return False
+    state = sum(estimates.elements(x.shape) for x in node.inputs[: node.params.carried])
+    return length >= estimates.LONG_LOOP or length * state >= MANY_VALUES
 
 
 def _by_forward_mode(section: Section) -> list[Node]:
