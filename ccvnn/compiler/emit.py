@@ -246,7 +246,8 @@ class Emitter:
         return self._storage.allocate(Space.SCRATCH, shape, node.dtype, order)
 
     def _copy(self, destination: Array, source: Array, axis: int) -> Array:
-        self.region.instructions.append(Instruction.copy(destination, source, axis))
+        if 0 not in destination.shape:
+            self.region.instructions.append(Instruction.copy(destination, source, axis))
         return destination
 
     def _cut_shape(self, shape: Shape, axis: int | None) -> Shape:

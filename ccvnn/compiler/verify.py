@@ -179,7 +179,9 @@ class _Rehearsal:
             self._written[buffer] = np.zeros(buffer.size * (buffer.size <= TRACKED_BYTES), bool)
         _require(buffer in self._written, "a buffer is read that holds nothing", array)
         if self._written[buffer].size:
-            shape, strides = zip(*[x for x in axes if x[1]], strict=True)
+            shape, strides = zip(
+                *[x for x in axes[:-1] if x[1] and x[0] > 1], axes[-1], strict=True
+            )
             flags: np.ndarray = np.ndarray(shape, bool, self._written[buffer], offset, strides)
             if is_write:
                 flags[...] = True

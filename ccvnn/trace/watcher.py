@@ -14,7 +14,8 @@ from ccvnn.trace.user_code import is_library_code, is_our_file
 _PURE_PACKAGES = frozenset(
     """abc array bisect blake2 builtins cmath codecs collections contextvars ccvnn datetime decimal
     functools hashlib heapq itertools json math ml_dtypes numpy operator pandas pickle random re
-    scipy sre statistics string struct typing unicodedata warnings weakref""".split()  # noqa: SIM905
+    scipy sre statistics string struct typing unicodedata warnings weakref
+    xxhash""".split()  # noqa: SIM905
 )
 _EXCEPTIONS = frozenset(
     ("open", "input", "fromfile", "now", "today", "utcnow", "getcontext", "localcontext")

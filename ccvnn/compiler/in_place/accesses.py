@@ -112,9 +112,10 @@ def overlap(a: Array, b: Array) -> bool:
 
 def _addresses(array: Array) -> np.ndarray:
     """Return a NumPy array of bytes that lies as `array` does. It must never be read."""
-    length, stride = array.core or (1, 0)
-    shape = (2, *array.shape, length, array.dtype.itemsize)
-    return as_strided(_ORIGIN, shape, (array.offset, *array.strides, stride, 1))[1]
+    axes = [*zip(array.shape, array.strides, strict=True), array.core or (1, 0)]
+    axes = [(2, array.offset), *[x for x in axes if x[0] != 1], (array.dtype.itemsize, 1)]
+    shape, strides = zip(*axes, strict=True)
+    return as_strided(_ORIGIN, shape, strides)[1]
 
 
 def places(steps: Sequence[Step]) -> Iterator[tuple[Place, Step | Instruction]]:
