@@ -627,8 +627,9 @@ def test_an_open_npz_file(tmp_path):
 
 
 def test_trees_and_factorizations():
-    tree, factors = spatial.KDTree(np.eye(2)), sparse.linalg.splu(2 * sparse.eye(2, format="csc"))
-    check(lambda x: x * tree.data[0] * factors.solve(X), lambda: tree.data.fill(3))
+    points = np.eye(2)  # which the tree does not copy
+    tree, factors = spatial.KDTree(points), sparse.linalg.splu(2 * sparse.eye(2, format="csc"))
+    check(lambda x: x * tree.data[0] * factors.solve(X), lambda: points.fill(3))
 
 
 def test_a_count_that_is_only_reported_is_not_checked(work):

@@ -241,10 +241,8 @@ def write(scope, target):
             key = f"{before}{scalar(scope, np.int64)} % {n - 1} + np.arange(2)"
             part = (*shape[:axis], 2, *shape[axis + 1 :])
         case "mask":
-            key, part = (
-                converted(scope, scope.choose(fits=lambda x: x.shape == shape), shape, bool),
-                (),
-            )
+            mask = converted(scope, scope.choose(fits=lambda x: x.shape == shape), shape, bool)
+            key, part = f"({mask}).copy()", ()  # NumPy's result is undefined if it overlaps
         case "scatter" if indices := scope.choose("i", lambda x: len(x.shape) == 1):
             key, part = f"{indices} % {shape[0]}", indices.shape + shape[1:]
             if target.kind == "f" and pick.random() < 0.5:
