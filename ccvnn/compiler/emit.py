@@ -1,6 +1,6 @@
 """Emit the instructions of one region."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 
 import numpy as np
 
@@ -240,7 +240,7 @@ class Emitter:
     def _suits(self, tile: Array, axis: int) -> bool:
         return not self.region.rows_in_lanes or tile.strides[axis] in (0, tile.dtype.itemsize)
 
-    def _slot(self, shape: Shape, node: Node, order: list[int], axis: int | None) -> Array:
+    def _slot(self, shape: Shape, node: Node, order: Sequence[int], axis: int | None) -> Array:
         if self.region.rows_in_lanes and axis is not None:
             order = _innermost(order, axis)
         return self._storage.allocate(Space.SCRATCH, shape, node.dtype, order)
@@ -268,5 +268,5 @@ def _are_alike(total: Node, array: Array) -> bool:
     return total.spec == total.inputs[0].spec and array.dtype == total.dtype and not array.by_part
 
 
-def _innermost(order: list[int], axis: int) -> list[int]:
-    return [*(other for other in order if other != axis), axis]
+def _innermost(order: Sequence[int], axis: int) -> tuple[int, ...]:
+    return (*(other for other in order if other != axis), axis)

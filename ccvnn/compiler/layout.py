@@ -1,5 +1,6 @@
 """Decide the strides that each value has as a whole array."""
 
+import functools
 from collections.abc import Iterable, Sequence
 
 from ccvnn import primitives as p
@@ -18,9 +19,10 @@ def dense_strides(shape: Shape, itemsize: int, order: Iterable[int] | None = Non
     return tuple(strides)
 
 
-def memory_order(strides: Strides) -> list[int]:
+@functools.lru_cache(1024)
+def memory_order(strides: Strides) -> tuple[int, ...]:
     """Return the axes from the outermost to the innermost."""
-    return sorted(range(len(strides)), key=lambda axis: -abs(strides[axis]))
+    return tuple(sorted(range(len(strides)), key=lambda axis: -abs(strides[axis])))
 
 
 def is_view(node: Node) -> bool:

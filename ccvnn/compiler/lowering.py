@@ -89,7 +89,8 @@ class Lowering:
             if left := range(group.rows, member.rows):
                 rest = Region(len(left), len(left), cycles=region.cycles * len(left) / group.rows)
                 self.emitter(rest, left).emit(member.tasks)  # what must precede it is done
-                self.steps.append(*[rest] if rest.instructions else ())
+                if rest.instructions:
+                    self.steps.append(rest)
 
     def nested(
         self,

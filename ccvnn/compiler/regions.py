@@ -119,7 +119,9 @@ def _levels(edges: dict[Task, list[tuple[Task, int | None]]]) -> dict[Task, int]
     reached = 0
     for task, producers in edges.items():
         earliest = reached if any(_is_recalled(x.node) for x in task.operands) else 0
-        earliest += (earliest + (task.row is not None)) % 2
+        is_tiled, is_odd = task.row is not None, earliest % 2 == 1
+        if is_tiled != is_odd:
+            earliest += 1
         reached = level[task] = max([earliest, *[level[x] + gap(task, x, n) for x, n in producers]])
 
     # That is as early as possible. Now delay each task that is joined to a reader, so that a
