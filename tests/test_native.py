@@ -319,3 +319,7 @@ def test_a_mapped_gather_does_not_copy_its_table():
     assert has_machine_code(mapped, xs)
     assert mapped.program(xs).scratch_bytes < 4000
     assert (mapped(xs) == 1.5).all()
+
+
+def test_a_kernel_reads_a_state_before_a_fused_loop_overwrites_it(always):
+    assert check(random_program(51003)) is Verdict.AGREED

@@ -120,12 +120,11 @@ def _way(array: Array) -> tuple[Any, ...]:
 
 
 def _run_of(position: int, item: Instruction, kind: int) -> Run:
-    result, *inputs = item.operands
-    run = Run(_squeezed(result.shape, item.row), kind, [(position, item)])
-    run.written[result.buffer] = {_way(result)}
-    for x in inputs:
+    run = Run(_squeezed(item.extents, item.row), kind, [(position, item)])
+    for i, x in enumerate(item.operands):  # one that is fused already may have several results
         if x.buffer.space is not Space.CONSTANT:
-            run.read.setdefault(x.buffer, set()).add(_way(x))
+            ways = run.written if i < item.results else run.read
+            ways.setdefault(x.buffer, set()).add(_way(x))
     return run
 
 
